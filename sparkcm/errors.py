@@ -1,0 +1,42 @@
+"""The errors that users see, and the phrases they share."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class SparkcmError(Exception):
+    """A failure while running."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class InputError(SparkcmError):
+    """A bad job or bad input. The message names the cause and the way out."""
+
+    exit_status = 2
+
+
+def redact(text: str) -> str:
+    """Hide passwords and signed query strings in any URI inside the text."""
+    text = re.sub(r"(://)[^\s/@:\"']*:[^\s@\"']+@", r"\1***@", text)
+    return re.sub(
+        r"(?i)([?&;][\w-]*(?:sig|signature|token|password|secret|credential|key)=)[^\s&;\"']+", r"\1***", text
+    )
+
+
+def listing(values: Iterable[object], most: int = 10) -> str:
+    """Quote the first few values."""
+    items = [repr(value) if len(repr(value)) <= 80 else repr(value)[:77] + "..." for value in values]
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the nearest ones that do."""
+    by_case = {choice.casefold(): choice for choice in valid}
+    nearest = [by_case[match] for match in difflib.get_close_matches(name.casefold(), by_case, cutoff=0.5)]
+    hint = f"Did you mean {listing(nearest)}?" if nearest else f"Choose from {listing(by_case.values(), 25)}."
+    return InputError(f"Unknown {what} {name!r}. {hint}")

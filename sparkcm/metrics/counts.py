@@ -1,0 +1,168 @@
+"""The states that count metrics are functions of. Every field is an array, with one entry per segment or class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sparkcm.columnar import add_up, densify
+
+Array = np.ndarray
+CELLS = ("tp", "fp", "fn", "tn")
+
+
+def divide(numerator: Any, denominator: Any) -> Array:
+    """The one rule for division: dividing by zero is undefined, NaN here and NULL in the tables."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(numerator / np.where(np.real(denominator) == 0, np.nan, denominator))
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Weighted two-by-two tables. `squares` holds each cell's sum of squared weights, where weights are not 1."""
+
+    tp: Array
+    fp: Array
+    fn: Array
+    tn: Array
+    squares: Counts | None = None
+    beta: float = 2.0
+
+    @property
+    def positives(self) -> Array:
+        return self.tp + self.fn
+
+    @property
+    def negatives(self) -> Array:
+        return self.fp + self.tn
+
+    @property
+    def alerts(self) -> Array:
+        return self.tp + self.fp
+
+    @property
+    def cleared(self) -> Array:
+        return self.fn + self.tn
+
+    @property
+    def total(self) -> Array:
+        return self.positives + self.negatives
+
+    def weight(self, *cells: str) -> Array:
+        return np.asarray(sum(getattr(self, cell) for cell in cells))
+
+    def weight_sq(self, *cells: str) -> Array:
+        return (self.squares or self).weight(*cells)
+
+    def rows(self, *cells: str) -> Array:
+        """Kish's effective number of rows in these cells."""
+        return np.nan_to_num(divide(self.weight(*cells) ** 2, self.weight_sq(*cells)))
+
+    def flipped(self) -> Counts:
+        """The same tables seen from the negative class."""
+        return Counts(self.tn, self.fn, self.fp, self.tp, self.squares and self.squares.flipped(), self.beta)
+
+    def map(self, change: Any) -> Counts:
+        """Apply a function of arrays to every cell."""
+        cells = {cell: change(getattr(self, cell)) for cell in CELLS}
+        return replace(self, **cells, squares=self.squares and self.squares.map(change))
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """One-vs-rest counts for each class that occurs in each of `size` groups."""
+
+    size: int
+    group: Array
+    counts: Counts
+
+    def sum(self, values: Array) -> Array:
+        return add_up(self.group, values, self.size)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Sparse confusion matrices for `size` groups: one entry per cell, with classes as integers."""
+
+    size: int
+    group: Array
+    actual: Array
+    predicted: Array
+    weight: Array
+    weight_sq: Array
+    beta: float = 2.0
+    ordered: bool = False  # whether the class numbers are positions on a scale
+
+    @cached_property
+    def _classes(self) -> tuple[Array, Array, Array]:
+        label = np.concatenate([self.actual, self.predicted])
+        group = np.tile(self.group.astype(np.int64), 2)
+        width = int(label.max(initial=0)) + 1
+        ids, first = densify(group * width + label, self.size * width)
+        return ids, group[first], label[first]
+
+    @property
+    def row(self) -> Array:
+        """For each cell, the entry of `classes` that is its label."""
+        return self._classes[0][: len(self.group)]
+
+    @property
+    def column(self) -> Array:
+        """For each cell, the entry of `classes` that is its prediction."""
+        return self._classes[0][len(self.group) :]
+
+    @property
+    def label(self) -> Array:
+        """The class number of each entry of `classes`."""
+        return self._classes[2]
+
+    @cached_property
+    def correct(self) -> Array:
+        return self.actual == self.predicted
+
+    def sum(self, values: Array) -> Array:
+        return add_up(self.group, values, self.size)
+
+    def one_vs_rest(self, values: Array) -> Counts:
+        """Spread a value per cell over each class's four outcomes."""
+        length, wrong = len(self.label), values * ~self.correct
+        tp = add_up(self.row, values * self.correct, length)
+        fp, fn = add_up(self.column, wrong, length), add_up(self.row, wrong, length)
+        return Counts(tp, fp, fn, self.sum(values)[self._classes[1]] - tp - fp - fn, beta=self.beta)
+
+    @cached_property
+    def classes(self) -> ClassCounts:
+        counts = self.one_vs_rest(self.weight)
+        if not np.array_equal(self.weight, self.weight_sq):
+            counts = replace(counts, squares=self.one_vs_rest(self.weight_sq))
+        # Subtraction leaves rounding dust where there should be a zero, and dust makes the undefined look defined.
+        occupied = self.one_vs_rest((self.weight > 0).astype(float)).tn > 0
+        squares = counts.squares and replace(counts.squares, tn=counts.squares.tn.clip(0) * occupied)
+        counts = replace(counts, tn=counts.tn.clip(0) * occupied, squares=squares)
+        return ClassCounts(self.size, self._classes[1], counts)
+
+    def of_class(self, label: int) -> Counts:
+        """Each group's two-by-two table for one class, whether or not it occurs there."""
+        actual, predicted = self.actual == label, self.predicted == label
+        cells = (actual & predicted, ~actual & predicted, actual & ~predicted, ~actual & ~predicted)
+        tp, fp, fn, tn = (self.sum(self.weight_sq * cell) for cell in cells)
+        squares = Counts(tp, fp, fn, tn)
+        tp, fp, fn, tn = (self.sum(self.weight * cell) for cell in cells)
+        return Counts(tp, fp, fn, tn, squares, self.beta)
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """How many rows of each group had each outcome: the rank of their label, or the overlap of two label sets."""
+
+    size: int
+    group: Array
+    weight: Array
+    weight_sq: Array
+    outcome: Any  # an array of ranks, or Counts over the labels of one row
+
+    def sum(self, values: Array) -> Array:
+        return add_up(self.group, values, self.size)
