@@ -1,0 +1,1 @@
+"""The job: typed, and validated before any scan."""
