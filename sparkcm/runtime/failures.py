@@ -1,0 +1,63 @@
+"""Turning Spark's exceptions into short messages."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from py4j.protocol import Py4JError
+from pyspark.errors import AnalysisException, PySparkException
+
+from sparkcm.errors import InputError, SparkcmError
+
+# Opens a message raised inside a task, by Python or by SQL's raise_error.
+INPUT_ERROR, RUN_ERROR = (f"{kind.__module__}.{kind.__name__}: " for kind in (InputError, SparkcmError))
+BAD_VALUE = (
+    "CAST_INVALID_INPUT|CAST_OVERFLOW|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|CANNOT_PARSE_TIMESTAMP|INVALID_ARRAY_INDEX"
+)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raise any failure of Spark's as one of ours, without the Java stack trace."""
+    # PySpark 4 also logs these exceptions, trace and all.
+    loggers = [logging.getLogger(f"{api}QueryContextLogger") for api in ("SQL", "DataFrame")]
+
+    def silence(record: logging.LogRecord) -> bool:
+        return False
+
+    for logger in loggers:
+        logger.addFilter(silence)
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        logging.getLogger("sparkcm").debug("Spark's own report", exc_info=True)
+        raise explain(error) from None
+    finally:
+        for logger in loggers:
+            logger.removeFilter(silence)
+
+
+def explain(error: Exception) -> SparkcmError:
+    text = str(error)
+    for opening, kind in ((INPUT_ERROR, InputError), (RUN_ERROR, SparkcmError)):
+        if found := re.search(re.escape(opening) + r"(.*?)(?: SQLSTATE: \w+)?$", text, re.MULTILINE):
+            return kind(found[1])
+    if found := re.search(r"(?:error while reading file|footer for file:?|be converted in file) (\S+?)\.?\s", text):
+        file = unquote(found[1])
+        return InputError(f"Cannot read {file}: {cause(error)} Rewrite the file or move it out of the input.")
+    if found := re.search(rf"\[(?:{BAD_VALUE})[\w.]*\] (.*?\.)(?: |$)", text, re.MULTILINE):
+        return InputError(f"A SQL expression in the job failed on a row: {found[1]} Guard it, with try_cast for one.")
+    if isinstance(error, AnalysisException):
+        return InputError(cause(error))
+    return SparkcmError(f"Spark failed: {cause(error)}")
+
+
+def cause(error: Exception) -> str:
+    """The innermost message, as one sentence or a few."""
+    text = str(error).strip()
+    inner = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Error|Exception): (.+)$", text, re.MULTILINE)
+    line = inner[-1] if inner and not isinstance(error, AnalysisException) else text.partition("\n")[0]
+    line = re.sub(r"^\[[A-Z_.]+\] |\s*SQLSTATE: \w+.*|; line \d+ pos \d+.*", "", line).strip(" ;.")
+    return line[:400] + "."

@@ -1,0 +1,89 @@
+"""Finding or starting a Spark session."""
+
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from sparkcm.errors import SparkcmError
+
+# The notice is about conversions to pandas, which sparkcm does not use.
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+
+
+def start(settings: Mapping[str, str] | None = None, quiet: bool = True) -> SparkSession:
+    """The active session, the one that spark-submit or SPARK_REMOTE describes, or else a local one."""
+    if active := SparkSession.getActiveSession():
+        return active
+    settings = dict(settings or {})
+    own = not (is_submitted() or "SPARK_REMOTE" in os.environ or "spark.remote" in settings)
+    if own:
+        _require_java()
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings = {"spark.app.name": "sparkcm", "spark.ui.showConsoleProgress": "false"} | settings
+        if "spark.master" not in settings and not _has_defaults():
+            settings = _local_settings() | settings
+    builder = SparkSession.builder
+    for key, value in settings.items():
+        builder = builder.config(key, value)
+    with _java_silenced() if own and quiet else nullcontext():
+        spark = builder.getOrCreate()
+    if quiet and is_classic(spark):
+        spark.sparkContext.setLogLevel("OFF")  # failures come back as exceptions, and are reported once
+    return spark
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def is_classic(spark: SparkSession) -> bool:
+    """Whether the session has its JVM at hand, as Spark Connect does not."""
+    return "connect" not in type(spark).__module__
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
+        raise SparkcmError("Spark needs Java 17 or later. Install it, and put it on PATH or set JAVA_HOME.")
+
+
+def _has_defaults() -> bool:
+    folder = os.environ.get("SPARK_CONF_DIR") or os.path.join(os.environ.get("SPARK_HOME", os.devnull), "conf")
+    return Path(folder, "spark-defaults.conf").exists()
+
+
+def _local_settings() -> dict[str, str]:
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.memory": f"{max(memory // 4, 1024)}m",  # the Python workers need the rest
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+    }
+
+
+@contextmanager
+def _java_silenced() -> Iterator[None]:
+    """A JVM started in here writes to a scratch file for good. If it fails to start, its last words are the error."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        saved = {stream: os.dup(stream) for stream in (1, 2)}
+        try:
+            for stream in saved:
+                os.dup2(log.fileno(), stream)
+            yield
+        except Exception as error:
+            log.seek(0)
+            said = [line.strip() for line in log if "Error" in line or "Exception" in line] or [str(error)]
+            raise SparkcmError(f"Spark did not start (it needs Java 17 or later): {said[0][:300]}") from None
+        finally:
+            for stream, copy in saved.items():
+                os.dup2(copy, stream)
+                os.close(copy)

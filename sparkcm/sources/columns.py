@@ -1,0 +1,123 @@
+"""Resolving the names in a job against an input's schema."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StructField, StructType
+
+from sparkcm.errors import InputError, unknown
+from sparkcm.runtime.failures import cause
+from sparkcm.sources import expressions
+from sparkcm.sources.expressions import Expression
+from sparkcm.sources.source import Path, Source, quoted
+from sparkcm.spec.job import Job
+
+
+@dataclass(frozen=True)
+class Value:
+    """Something that each row has: a column, a nested field, or SQL."""
+
+    name: str
+    sql: str
+    type: DataType
+    roots: frozenset[str] | None  # the top-level columns it reads, if known
+    arrow: Expression | None = None
+    precision: str = "float64"  # the NumPy type that its numbers were stored in
+
+    @property
+    def kind(self) -> str:
+        """The type's name without its parameters: `decimal`, `array`, `timestamp_ntz`."""
+        return re.split(r"[(< ]", self.type.simpleString())[0]
+
+    def through(self, sql: str, type: DataType) -> "Value":
+        """A SQL function of this value, which only Spark evaluates."""
+        return replace(self, sql=sql, type=type, arrow=None)
+
+
+def literal(text: str) -> str:
+    """Text as SQL. Hexadecimal, so that neither quotes nor `${...}` nor the parser's settings can change it."""
+    return f"CAST(X'{text.encode().hex()}' AS STRING)"
+
+
+def find(schema: StructType, name: str) -> tuple[Path, StructField] | None:
+    """The field that a name means. A column called `a.b` wins over the field `b` of `a`; exact case wins too."""
+    for fold in (str, lambda text: text.strip().strip("`").lower()):
+        matches = [field for field in schema if fold(field.name) == fold(name)]
+        if len(matches) > 1:
+            raise InputError(f"The input has {len(matches)} columns named {name!r}. Rename or drop all but one.")
+        if matches:
+            return (matches[0].name,), matches[0]
+    for field in schema:
+        nested = isinstance(field.dataType, StructType) and name.lower().startswith(f"{field.name.lower()}.")
+        if nested and (inner := find(field.dataType, name[len(field.name) + 1 :])):  # type: ignore[arg-type]
+            return (field.name, *inner[0]), inner[1]
+    return None
+
+
+def _names(schema: StructType, prefix: str = "") -> list[str]:
+    inner = (_names(f.dataType, f"{prefix}{f.name}.") for f in schema if isinstance(f.dataType, StructType))
+    return [prefix + name for name in schema.names] + [name for names in inner for name in names]
+
+
+@dataclass
+class Columns:
+    source: Source
+    job: Job
+
+    def value(self, name: str) -> Value:
+        """A column of the input, or one that the job derives with SQL."""
+        derived = self.job.derive.get(name)
+        return self.sql(name, derived) if isinstance(derived, str) else self.column(name)
+
+    def column(self, name: str) -> Value:
+        found = find(self.source.schema, name)
+        if not found:
+            raise unknown("column", name, [*_names(self.source.schema), *self.job.derive])
+        path, field = found
+        if path[0] in self.source.conflicts:
+            raise InputError(f"Cannot use the column {name!r}: {self.source.conflicts[path[0]]}.")
+        precision = field.metadata.get("precision", _precision(field.dataType))
+        return Value(name, quoted(*path), field.dataType, frozenset(path[:1]), Expression(path), precision)
+
+    def sql(self, name: str, sql: str, skip_partitions: bool = False) -> Value:
+        """With `skip_partitions`, the Arrow form leaves out the terms that pruning has already applied."""
+        try:
+            fields = self._empty.where(F.expr(sql).isNotNull()).select(F.expr(sql)).schema
+        except (AnalysisException, ParseException) as error:
+            raise InputError(f"Cannot use the SQL of {name!r}, {sql!r}: {cause(error)}") from None
+        tree = expressions.parse(sql)
+        used = [find(self.source.schema, path[0]) for path in expressions.columns_in(tree) or ()]
+        known = expressions.columns_in(tree) is not None and all(used)
+        roots = frozenset(self.column(found[0][0]).name for found in used if found) if known else None
+        terms = [tree]
+        if skip_partitions and tree is not None:
+            terms = [term for term in expressions.conjuncts(tree) if not only_uses(term, self.source.partition_columns)]
+        translated = [expressions.translate(term, self._resolve) for term in terms]
+        arrow = Expression(function="all", arguments=tuple(translated)) if skip_partitions else translated[0]
+        kind = fields[0].dataType
+        return Value(name, f"({sql}\n)", kind, roots, arrow if all(translated) else None, _precision(kind))
+
+    def _resolve(self, path: Path) -> tuple[Path, str]:
+        found = find(self.source.schema, ".".join(path))
+        if not found or len(found[0]) != len(path):
+            raise LookupError
+        return found[0], found[1].dataType.simpleString()
+
+    @cached_property
+    def _empty(self) -> DataFrame:
+        return self.source.spark.createDataFrame([], self.source.schema)
+
+
+def only_uses(tree: object, columns: Iterable[str]) -> bool:
+    """Whether SQL depends on some of these columns and on nothing else."""
+    paths = expressions.columns_in(tree)
+    return bool(paths) and {path[0].lower() for path in paths or ()} <= {name.lower() for name in columns}
+
+
+def _precision(kind: DataType) -> str:
+    return "float32" if kind.simpleString() in ("float", "array<float>") else "float64"

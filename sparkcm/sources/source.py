@@ -1,0 +1,59 @@
+"""An opened input."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType, UserDefinedType
+
+from sparkcm.sources.storage import Storage
+
+Path = tuple[str, ...]  # a column, then any fields inside it
+
+
+def quoted(*path: str) -> str:
+    return ".".join("`" + name.replace("`", "``") + "`" for name in path)
+
+
+class File(NamedTuple):
+    uri: str
+    partition: Mapping[str, object]  # values of the columns that the folders carry
+    layout: int = 0  # which of the files' schemas it has
+    row_groups: Sequence[int] = ()  # rows in each
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """All that a task needs to read any of the files, as if they had one schema."""
+
+    storage: Storage
+    schemas: list[pa.Schema]  # each distinct one among the files
+    schema: pa.Schema  # the one they are all read as, partition columns included
+
+
+@dataclass(frozen=True)
+class Source:
+    spark: SparkSession
+    name: str  # the same for the same input, however it was spelt
+    schema: StructType
+    # Rows through Spark, with at least these top-level columns; with all for None.
+    frame: Callable[[Collection[str] | None], DataFrame]
+    # Either the Parquet files that hold exactly the rows left by the partition filter, or why they cannot be read.
+    files: list[File] = field(default_factory=list)
+    layouts: Layouts | None = None
+    no_arrow: str = ""
+    partition_columns: Sequence[str] = ()
+    location: str | None = None
+    conflicts: Mapping[str, str] = field(default_factory=dict)  # columns that cannot be used, and why
+    unjoined: "Source | None" = None  # the predictions alone, which are cheaper to sample
+
+    @classmethod
+    def of(cls, frame: DataFrame, name: str, no_arrow: str, location: str | None = None) -> "Source":
+        """An input that only Spark reads."""
+        vectors = [field.name for field in frame.schema if isinstance(field.dataType, UserDefinedType)]
+        if vectors:  # as structs, which is how Parquet holds Spark ML vectors too
+            frame = frame.withColumns({name: F.unwrap_udt(F.col(quoted(name))) for name in vectors})
+        return cls(frame.sparkSession, name, frame.schema, lambda _: frame, no_arrow=no_arrow, location=location)
