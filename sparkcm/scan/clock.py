@@ -1,0 +1,119 @@
+"""Giving each row its period."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkcm import columnar
+from sparkcm.errors import InputError
+from sparkcm.sources.columns import Value
+from sparkcm.spec import limits, periods
+
+UNDATED = ""  # the period of rows without a time, until they are counted and left out
+QUARTER_HOUR = 900  # every zone's offset is a multiple, so no period starts inside one
+
+
+@dataclass(frozen=True)
+class Clock:
+    grain: str
+    timezone: str
+    window: periods.Window
+    column: str | None = None
+    format: str | None = None
+
+    @property
+    def stamp(self) -> str:
+        """The period of every row, in a job without a time column."""
+        return self._period(self.window.start) if self.window.start else periods.ALL
+
+    def coarse_sql(self, time: Value) -> str:
+        """SQL for a time with few distinct values and the same period, whatever the session's zone."""
+        at, hourly = time.sql, self.grain == "hour"
+        if time.kind == "timestamp" and hourly:
+            return f"timestamp_seconds(floor(unix_seconds({at}) / {QUARTER_HOUR}) * {QUARTER_HOUR})"
+        if time.kind == "timestamp":
+            local = at if self.timezone == "UTC" else f"from_utc_timestamp({at}, '{self.timezone}')"
+            return f"date_from_unix_date(CAST(floor(unix_seconds({local}) / 86400) AS INT))"
+        if time.kind == "timestamp_ntz" and hourly:
+            return f"make_timestamp_ntz(year({at}), month({at}), day({at}), hour({at}), 0, 0)"
+        return f"CAST({at} AS DATE)" if time.kind == "timestamp_ntz" else at
+
+    def periods(self, times: pa.Array) -> pa.DictionaryArray:
+        """Each row's period; NULL outside the window."""
+        if pa.types.is_timestamp(times.type):
+            names = self._of_timestamps(times)
+        else:
+            names = columnar.map_values(times, self._of_values)
+        if len(names.dictionary) > limits.PERIODS:
+            raise InputError(
+                f"The column {self.column!r} spans more than {limits.PERIODS:,} periods. "
+                f"Narrow it with --from and --to, or choose a coarser --grain."
+            )
+        if self.window or not names.null_count:
+            return names
+        code, _ = columnar.codes(names)
+        return columnar.coded(code, pa.concat_arrays([names.dictionary, pa.array([UNDATED])]))
+
+    def _of_timestamps(self, times: pa.Array) -> pa.DictionaryArray:
+        step = QUARTER_HOUR * {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
+        valid = columnar.validity(times)
+        quarters = pa.array(columnar.raw(times, "i8") // step, mask=None if valid is None else valid == 0)
+        zone = ZoneInfo(self.timezone if times.type.tz else "UTC")
+
+        def name(quarter: int) -> str | None:
+            try:
+                moment = datetime.fromtimestamp(quarter * QUARTER_HOUR, zone)
+            except (OverflowError, ValueError):
+                raise InputError(f"The column {self.column!r} has a time outside the years 1 to 9999.") from None
+            return self._inside(moment if times.type.tz else moment.replace(tzinfo=None))
+
+        return columnar.rename(quarters, name)
+
+    def _of_values(self, values: pa.Array) -> pa.Array:
+        if pa.types.is_date(values.type):
+            return pa.array([self._inside(datetime.combine(d, datetime.min.time())) for d in values.to_pylist()], "str")
+        text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        offset = pc.match_substring_regex(text, r"\d:\d\d(:\d\d)?(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
+        aware, naive = (
+            self._parse(pc.if_else(offset, *pair), utc) for utc, pair in ((True, (text, "")), (False, ("", text)))
+        )
+        return pc.coalesce(*(self._of_timestamps(times).cast(pa.string()) for times in (aware, naive)))
+
+    def _parse(self, text: pa.Array, utc: bool) -> pa.Array:
+        import pandas as pd
+
+        strings = pd.Series(text.to_pylist(), dtype=object)
+        times = pd.to_datetime(strings, format=self.format or "ISO8601", utc=utc, errors="coerce")
+        if not self.format:
+            # A month's name leaves no doubt about the order; 01/02/2027 does.
+            named = times.isna() & strings.str.contains(r"(?=.*[A-Za-z]{3})(?=.*\d{4})").astype(bool)
+            if named.any():
+                times = times.where(
+                    ~named, pd.to_datetime(strings.where(named), format="mixed", utc=utc, errors="coerce")
+                )
+        unread = strings[times.isna() & (strings != "")]
+        if len(unread):
+            raise InputError(
+                f"Cannot read {unread.iloc[0]!r} in the column {self.column!r} as a time. Set time_format, such as "
+                f'"%d/%m/%Y", or derive a time in SQL, such as timestamp_seconds(...) for epoch seconds.'
+            )
+        return pa.array(times)
+
+    def _period(self, moment: datetime) -> str:
+        return periods.period_of(
+            moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.timezone)), self.grain
+        )
+
+    def _inside(self, moment: datetime) -> str | None:
+        period = self._period(moment)
+        return period if not self.window or self.window.holds(period) else None
+
+    def may_overlap(self, least: object, greatest: object) -> bool:
+        """Whether a row group with these extremes can hold rows of the window. A day's slack covers any zone."""
+        if not (isinstance(least, date) and isinstance(greatest, date)):
+            return True
+        start, end = self.window.start or datetime.min, self.window.end or datetime.max
+        return greatest.toordinal() + 1 >= start.toordinal() and least.toordinal() - 1 <= end.toordinal()
