@@ -1,0 +1,1 @@
+"""Writing and replacing periods, and reading them back."""

@@ -1,0 +1,132 @@
+"""`confusion`, `extra_counts`, `metrics` and `class_metrics`, from the cells of some whole segments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkcm import columnar
+from sparkcm.columnar import SUMS
+from sparkcm.metrics.catalog import compute
+from sparkcm.metrics.counts import CELLS, ClassCounts, Counts, Matrix, RowCounts
+from sparkcm.metrics.definitions import State
+from sparkcm.runtime.parcels import Parcel
+from sparkcm.tables.outcomes import CONFUSION, DECISION_KEYS
+from sparkcm.tables.run import Run, table_parcels
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Cells, each belonging to one of `size` groups."""
+
+    table: pa.Table
+    group: np.ndarray
+    size: int
+    run: Run
+
+    def where(self, column: str, value: str | None) -> "Cells":
+        keep = columnar.lookup(self.table[column], lambda each: each == value, bool)
+        return self if keep.all() else replace(self, table=self.table.filter(keep), group=self.group[keep])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        # A frequency weight stands for that many rows of weight 1.
+        frequencies = name == "weight_sq" and self.run.job.weight_kind == "frequency"
+        return columnar.numbers(self.table["weight" if frequencies else name])
+
+    def total(self, name: str = "n") -> np.ndarray:
+        return columnar.add_up(self.group, self[name], self.size)
+
+    def integers(self, column: str) -> np.ndarray:
+        return columnar.lookup(self.table[column], lambda text: int(text or 0), float)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The classes by number: negative and positive, the job's order, or just those here."""
+        task = self.run.task
+        if task.kind == "binary":
+            return [task.negative or "", task.positive or ""]
+        found = (columnar.compact(columnar.encode(self.table[side])).dictionary for side in ("actual", "predicted"))
+        return list(task.classes) if self.run.job.ordered else sorted({c for each in found for c in each.to_pylist()})
+
+    def matrix(self, predicted: str = "predicted") -> Matrix:
+        number = {name: i for i, name in enumerate(self.classes)}
+        sides = (
+            columnar.lookup(self.table[side], lambda c: number.get(c, 0), np.int32) for side in ("actual", predicted)
+        )
+        job = self.run.job
+        return Matrix(
+            self.size, self.group, next(sides), next(sides), self["weight"], self["weight_sq"], job.beta, job.ordered
+        )
+
+
+def count_tables(table: pa.Table, run: Run) -> Iterator[Parcel]:
+    ids, first = columnar.group_ids(table, DECISION_KEYS)
+    cells, keys, task = Cells(table, ids, len(first), run), table.select(DECISION_KEYS).take(first), run.task
+    counted = cells.where("kind", "sets" if task.kind == "multilabel" else CONFUSION)
+    is_confusion = columnar.lookup(table["kind"], lambda kind: kind == CONFUSION, bool)
+    yield from table_parcels(
+        CONFUSION, table.select([*DECISION_KEYS, "actual", "predicted", *SUMS]).filter(is_confusion)
+    )
+    yield from table_parcels("extra_counts", table.filter(~is_confusion))
+
+    states, classes, labels, support = (_label_sets if task.kind == "multilabel" else _one_label)(cells, counted)
+    n, unscored = counted.total(), cells.where("kind", "unscored")
+    columns: dict[str, Any] = {
+        "task": task.kind,
+        "n": n,
+        "n_unlabelled": cells.where("kind", "unlabelled").total(),
+        "n_unscored": unscored.total(),
+        "n_classes": np.bincount(classes.group, minlength=cells.size),
+        "weight": counted.total("weight"),
+    }
+    if task.kind == "binary":
+        positives = unscored.where("actual", task.positive).total()
+        columns |= {"positive": task.positive, "n_unscored_positive": positives} | outcomes(states["binary"])
+    yield from table_parcels("metrics", columnar.with_columns(keys, **columns, **compute(states, run.job.confidence)))
+
+    per_class = outcomes(classes.counts) | compute({"binary": classes.counts}, run.job.confidence)
+    rows = columnar.with_columns(keys.take(classes.group), class_label=labels, n=n[classes.group], support=support)
+    yield from table_parcels("class_metrics", columnar.with_columns(rows, **per_class))
+
+
+def outcomes(counts: Counts) -> dict[str, np.ndarray]:
+    return {cell: getattr(counts, cell) for cell in CELLS}
+
+
+# The states of the metrics; then each class's counts, its name and its number of rows.
+Summary = tuple[dict[State, Any], ClassCounts, pa.Array, np.ndarray]
+
+
+def _one_label(cells: Cells, confusion: Cells) -> Summary:
+    matrix = confusion.matrix()
+    states: dict[State, Any] = {"binary": matrix.of_class(1)} if cells.run.task.kind == "binary" else {}
+    states["matrix"] = matrix
+    if (ranks := cells.where("kind", "rank")).table.num_rows:
+        rank = ranks.integers("predicted")
+        states["ranks"] = RowCounts(
+            cells.size, ranks.group, ranks["weight"], ranks["weight_sq"], np.where(rank, rank, np.inf)
+        )
+    labels = columnar.coded(matrix.label, pa.array(confusion.classes, pa.string()))
+    return states, matrix.classes, labels, columnar.add_up(matrix.row, confusion["n"], len(matrix.label))
+
+
+def _label_sets(cells: Cells, sets: Cells) -> Summary:
+    labels = cells.where("kind", "labels")
+    label, size = columnar.codes(labels.table["actual"])
+    ids, first = columnar.densify(labels.group * size + label, cells.size * size)
+    group, per_label = labels.group[first], replace(labels, group=ids, size=len(first))
+
+    def counts(name: str) -> Counts:
+        tp, fp, fn = (per_label.where("predicted", outcome).total(name) for outcome in ("tp", "fp", "fn"))
+        some_left = sets.total()[group] > per_label.total()
+        return Counts(tp, fp, fn, (sets.total(name)[group] - tp - fp - fn).clip(0) * some_left, beta=cells.run.job.beta)
+
+    classes = ClassCounts(cells.size, group, replace(counts("weight"), squares=counts("weight_sq")))
+    width = len(cells.run.task.classes) or np.bincount(group, minlength=cells.size)[sets.group]
+    actual, predicted, both = map(sets.integers, ("actual", "predicted", "detail"))
+    overlap = Counts(both, predicted - both, actual - both, width - actual - predicted + both)
+    rows = RowCounts(cells.size, sets.group, sets["weight"], sets["weight_sq"], overlap)
+    return {"labels": classes, "sets": rows}, classes, labels.table["actual"].take(first), counts("n").positives

@@ -1,0 +1,72 @@
+"""A run, and the columns that it adds to every table."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkcm import columnar
+from sparkcm.runtime.parcels import Parcel
+from sparkcm.scan.outputs import threshold_of
+from sparkcm.scan.text import segment_name
+from sparkcm.spec import periods
+from sparkcm.spec.job import Job
+from sparkcm.tables.schemas import TABLES
+from sparkcm.tables.task import Task
+
+Record = dict[str, Any]  # a row of `runs`
+
+PARCEL_ROWS = 250_000
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    task: Task
+    grain: str
+    records: Mapping[str, Record]  # by period, in order of time
+
+    def complete(self, parcel: Parcel) -> pa.Table:
+        """A parcel's rows with all of its table's columns, in order. Text may be dictionary-encoded."""
+        rows, period = parcel.table, parcel.key
+        start, end = periods.bounds(period, self.grain)
+        fixed = {
+            "evaluation": self.job.name,
+            "grain": self.grain,
+            "period": period,
+            "run_id": self.records[period]["run_id"],
+        }
+        derived = {"segment": columnar.rename(rows["segment_key"], segment_name)}
+        if "decision" in rows.column_names:
+            derived["threshold"] = columnar.lookup(rows["decision"], threshold_of, float)
+        rows = columnar.with_columns(rows, **fixed, **derived)
+
+        def column(field: pa.Field) -> pa.Array:
+            if field.name not in rows.column_names:
+                value = {"period_start": start, "period_end": end}.get(field.name)
+                return pa.repeat(pa.scalar(value, field.type), rows.num_rows)
+            array = columnar.whole(rows[field.name])
+            if pa.types.is_floating(array.type):
+                array = _nan_to_null(array)
+            return array if pa.types.is_dictionary(array.type) else array.cast(field.type)
+
+        return pa.table({field.name: column(field) for field in TABLES[parcel.kind].arrow})
+
+
+def _nan_to_null(array: pa.Array) -> pa.Array:
+    values = columnar.numbers(array)
+    undefined = np.isnan(values)
+    return pa.array(values, mask=undefined) if undefined.any() else array
+
+
+def table_parcels(name: str, rows: pa.Table) -> Iterator[Parcel]:
+    """Rows of an output table as parcels, keyed by period.
+
+    The rows need `period`, `model`, `segment_by`, `segment_key` and their own columns. NaN stands for NULL, and a
+    column that is left out is NULL.
+    """
+    for period, part in columnar.split_by(rows, "period"):
+        for start in range(0, part.num_rows, PARCEL_ROWS):
+            yield Parcel(name, period, part.slice(start, PARCEL_ROWS).drop(["period"]))
