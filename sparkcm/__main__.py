@@ -1,0 +1,3 @@
+from sparkcm.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from sparkcm import pipeline
+from sparkcm.result import Result
+from sparkcm.runtime import session
+from sparkcm.sources.inputs import Input
+from sparkcm.spec.load import load_job
+
+
+def evaluate(
+    input: Input | None = None,
+    *,
+    job: str | os.PathLike[str] | None = None,
+    spark: SparkSession | None = None,
+    **keys: Any,
+) -> Result:
+    """Evaluate predictions in a DataFrame, at a path, or in `table:NAME`.
+
+    The keywords are a job's keys (`from` is spelt `from_`), and override those in the `job` file. With `output`, the
+    tables are written too. Raises InputError for a bad job or bad input.
+    """
+    labels = keys["labels"].get("input") if isinstance(keys.get("labels"), Mapping) else None
+    if labels is not None:
+        keys["labels"] = {**keys["labels"], "input": _named(labels)}
+    loaded = load_job(job, input=None if input is None else _named(input), **keys)
+    spark = getattr(input, "sparkSession", None) or spark or session.start()
+    return pipeline.evaluate(pipeline.prepare(spark, loaded, input, labels))
+
+
+def _named(given: Input) -> str:
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else "dataframe"

@@ -1,0 +1,30 @@
+"""What a job would do, for --dry-run."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from sparkcm.errors import redact
+from sparkcm.report.terminal import text
+from sparkcm.scan.plan import Plan
+from sparkcm.sources.source import Source
+from sparkcm.spec.job import Job, segment_by
+
+
+def describe_plan(job: Job, source: Source, plan: Plan, no_arrow: str) -> Iterator[Text]:
+    rows = sum(sum(file.row_groups) for file in source.files)
+    window = job.window
+    decisions = {f"{m.model} ({d.name})": None for m in plan.measures for d in m.decisions}
+    lines = {
+        "Input": source.name + (f", {len(source.files):,} files, {rows:,} rows" if rows else ""),
+        "Scan": f"Spark, because {no_arrow}" if no_arrow else "Arrow",
+        "Label": plan.label.name,
+        "Models": ", ".join(decisions) or ", ".join(job.named_models),
+        "Groupings": "; ".join(map(segment_by, job.groupings)),
+        "Curves": "; ".join(map(segment_by, job.curve_groupings if plan.scores else ())) or "none",
+        "Periods": job.stored_grain
+        + (f", from {window.start or 'the first'} until {window.end or 'the last'}" if window else ""),
+        "Output": redact(job.output or "none"),
+    }
+    yield text(f"The job {job.name!r} fits its input. Nothing was scanned or written.", "bold")
+    yield from (text(f"{name:<10} {value}") for name, value in lines.items())

@@ -1,0 +1,51 @@
+"""What `evaluate` returns."""
+
+import os
+from collections.abc import Sequence
+from typing import Self
+
+from pyspark.sql import DataFrame
+
+from sparkcm.runtime import cluster
+from sparkcm.runtime.failures import explained
+from sparkcm.store.stores import open_store
+from sparkcm.tables.access import Computed
+from sparkcm.tables.schemas import TABLES
+
+
+class Result:
+    """Each table is an attribute, as a DataFrame: `result.metrics`, `result.confusion`, `result.curves`.
+
+    The rows stay cached on the executors' disks until `close`, or the end of a `with` block.
+    """
+
+    def __init__(self, tables: Computed, cached: Sequence[DataFrame], inputs: Sequence[str] = ()) -> None:
+        self.tables, self._cached, self._inputs = tables, cached, inputs
+
+    def __getattr__(self, name: str) -> DataFrame:
+        if name not in TABLES:
+            raise AttributeError(f"There is no table {name!r}. The tables are {', '.join(TABLES)}.")
+        return self.tables.table(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *TABLES]
+
+    def write(self, output: str | os.PathLike[str], *, replace: bool = False, format: str | None = None) -> Self:
+        """Replace the run's periods in a folder, or in `table:NAMESPACE`."""
+        job = self.tables.run.job
+        with explained():
+            store = open_store(self.tables.spark, output, format or job.output_format)
+            for location in self._inputs:
+                store.check_apart(location)
+            store.write(self.tables, replace or job.replace)
+        return self
+
+    def close(self) -> None:
+        for frame in reversed(self._cached):
+            cluster.release(frame)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
