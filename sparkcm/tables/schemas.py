@@ -191,7 +191,103 @@ SCORE_TABLES = (
     ),
 )
 
-DECISION_TABLES: tuple[Table, ...] = ()
+
+def _with_interval(name: str, comment: str) -> tuple[Column, ...]:
+    return (
+        Column(name, REAL, comment),
+        Column(f"{name}_lower", REAL, f"Lower confidence bound of {name}"),
+        Column(f"{name}_upper", REAL, f"Upper confidence bound of {name}"),
+    )
+
+
+ANY_DECISION = (Column("decision", TEXT, "How a row became a prediction; empty for a metric of scores"), THRESHOLD)
+ANY_CLASS = Column("class_label", TEXT, "The class that counts as positive; empty for a metric over all classes")
+METRIC = Column("metric", TEXT, "The metric's name, as in the metrics tables")
+
+DECISION_TABLES = (
+    _table(
+        "comparisons",
+        "Each model against the baseline, and each period against the one before: one row per segment and metric",
+        *ANY_DECISION,
+        Column("against", TEXT, "baseline or previous"),
+        Column("baseline", TEXT, "The baseline model's name, or the previous period's"),
+        Column("baseline_decision", TEXT, "The baseline's decision"),
+        METRIC,
+        Column("value", REAL, "The metric on the rows compared: the shared ones if is_paired"),
+        Column("baseline_value", REAL, "The same for the baseline"),
+        *_with_interval("difference", "value - baseline_value"),
+        Column("p_value", REAL, "Two-sided, and not corrected for the number of segments"),
+        Column("test", TEXT, "mcnemar, mcnemar_exact or paired_z; unpaired: two_proportion_z, g_test or unpaired_z"),
+        Column("outcome", TEXT, "better or worse where both the test and the interval say so, else unclear"),
+        Column("is_paired", FLAG, "Whether the two were compared row by row"),
+        Column("n", COUNT, "The model's rows in the segment"),
+        Column("n_baseline", COUNT, "The baseline's rows in the segment"),
+        Column("n_paired", COUNT, "Rows known to be scored by both"),
+        Column("n_fixed", COUNT, "Paired rows that only the baseline gets wrong; for recall, among positives"),
+        Column("n_broken", COUNT, "Paired rows that only the model gets wrong; for recall, among positives"),
+    ),
+    _table(
+        "fairness",
+        "Gaps between the groups of a grouping: each against a reference group, and lowest against highest",
+        *DECISION,
+        CLASS,
+        Column(
+            "criterion",
+            TEXT,
+            "demographic_parity, equal_opportunity, predictive_equality, equalised_odds or predictive_parity",
+        ),
+        Column("against", TEXT, "reference, or extremes: the segment is then the lowest group"),
+        Column("reference", TEXT, "The reference group; for extremes, the highest group"),
+        Column("reference_key", TEXT, "The same group's segment_key"),
+        Column("metric", TEXT, "The rate compared; for equalised_odds, whichever of recall and fpr differs more"),
+        Column("value", REAL, "The segment's rate"),
+        Column("reference_value", REAL, "The reference's rate"),
+        *_with_interval("difference", "value - reference_value; never negative for extremes and equalised_odds"),
+        *_with_interval("ratio", "value / reference_value; never above 1 for extremes and equalised_odds"),
+        Column("n", COUNT, "The segment's rows"),
+        Column("n_reference", COUNT, "The reference's rows"),
+        Column("is_small", FLAG, "Whether either rate rests on fewer than min_rows rows"),
+        Column("n_groups", COUNT, "Groups large enough to count among the extremes"),
+        Column("n_groups_left_out", COUNT, "Groups too small for that"),
+    ),
+    _table(
+        "findings",
+        "Segments where the model does worse than on the rest, and the most confused pairs of classes",
+        *DECISION,
+        Column("kind", TEXT, "segment, or confused_pair: a row of the overall segment, without a test"),
+        Column("metric", TEXT, "Whose errors are counted: accuracy counts all, recall the missed positives"),
+        Column("actual", TEXT, "For confused_pair, the label; else empty"),
+        Column("predicted", TEXT, "For confused_pair, the prediction; else empty"),
+        Column("rank", COUNT, "From 1 within a model, decision, kind and metric: by excess_errors, pairs by errors"),
+        Column("n", COUNT, "The segment's rows; for confused_pair, the rows with that label"),
+        Column("errors", REAL, "Errors, weighted"),
+        *_with_interval("error_rate", "Errors as a share of the rows that the metric looks at"),
+        Column("rest_error_rate", REAL, "The same share outside the segment"),
+        Column("ratio", REAL, "error_rate / rest_error_rate"),
+        Column("excess_errors", REAL, "Errors beyond those that the rest's rate would give"),
+        Column("p_value", REAL, "One-sided, against the rest"),
+        Column("p_adjusted", REAL, "p_value times n_candidates (Bonferroni)"),
+        Column("n_candidates", COUNT, "Hypotheses of the period, every possible triple included"),
+        Column("description", TEXT, "The finding in words"),
+    ),
+    _table(
+        "checks",
+        "The verdict of each check on each model, decision, class and segment; one row if it matched nothing",
+        *ANY_DECISION,
+        ANY_CLASS,
+        Column("check_name", TEXT, "The check's name; by default, what it requires and of whom"),
+        Column("requirement", TEXT, "The condition, such as recall >= 0.6"),
+        Column("against", TEXT, "baseline or previous; empty for a check on the metric itself"),
+        METRIC,
+        *_with_interval("value", "The metric, or its difference from the baseline or the previous period"),
+        Column("bound", REAL, "The number in the condition"),
+        N,
+        Column("n_judged", COUNT, "The check's rows in the period; a failure must stand out among that many"),
+        Column("verdict", TEXT, "pass, fail or inconclusive"),
+        Column("is_blocking", FLAG, "True for a failure, and for an inconclusive row unless the job allows it"),
+        Column("reason", TEXT, "Why, in words"),
+    ),
+)
 
 RUNS = Table(
     "runs",
@@ -201,6 +297,7 @@ RUNS = Table(
         *PERIOD,
         Column("status", TEXT, "complete, or committing while the tables are being replaced"),
         Column("verdict", TEXT, "pass, fail or inconclusive; NULL without checks"),
+        Column("is_blocked", FLAG, "Whether a check failed, or was inconclusive and blocks; NULL without checks"),
         Column("started_at", CLOCK, "When the run started, in UTC"),
         Column("finished_at", CLOCK, "When its tables were written, in UTC"),
         Column("input", TEXT, "Where the predictions came from"),
