@@ -14,6 +14,9 @@ from sparkcm.spec import limits, periods
 
 UNDATED = ""  # the period of rows without a time, until they are counted and left out
 QUARTER_HOUR = 900  # every zone's offset is a multiple, so no period starts inside one
+# Forms of date text that leave no doubt about the order, as 01/02/2027 does. Epoch seconds must not pass for one.
+YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[T ])|\d{8}(?:$|[T ])"
+MONTH_NAMED = r"(?i)(?=.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(?=.*\d{4})(?=.*(?<![:\d])\d\d?(?![:\d]))"
 
 
 @dataclass(frozen=True)
@@ -74,26 +77,37 @@ class Clock:
 
     def _of_values(self, values: pa.Array) -> pa.Array:
         if pa.types.is_date(values.type):
+            self._refuse_hours(len(values) > 0)
             return pa.array([self._inside(datetime.combine(d, datetime.min.time())) for d in values.to_pylist()], "str")
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        if not self.format and len(text):
+            self._refuse_hours(pc.all(pc.match_substring_regex(text, r"^\d{4}[-/.]?\d\d[-/.]?\d\d$")).as_py())
         offset = pc.match_substring_regex(text, r"\d:\d\d(:\d\d)?(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
         aware, naive = (
             self._parse(pc.if_else(offset, *pair), utc) for utc, pair in ((True, (text, "")), (False, ("", text)))
         )
         return pc.coalesce(*(self._of_timestamps(times).cast(pa.string()) for times in (aware, naive)))
 
+    def _refuse_hours(self, dates_only: bool) -> None:
+        if dates_only and self.grain == "hour":
+            raise InputError(f"The column {self.column!r} holds dates without a time of day. Use a coarser --grain.")
+
     def _parse(self, text: pa.Array, utc: bool) -> pa.Array:
         import pandas as pd
 
         strings = pd.Series(text.to_pylist(), dtype=object)
-        times = pd.to_datetime(strings, format=self.format or "ISO8601", utc=utc, errors="coerce")
-        if not self.format:
-            # A month's name leaves no doubt about the order; 01/02/2027 does.
-            named = times.isna() & strings.str.contains(r"(?=.*[A-Za-z]{3})(?=.*\d{4})").astype(bool)
-            if named.any():
-                times = times.where(
-                    ~named, pd.to_datetime(strings.where(named), format="mixed", utc=utc, errors="coerce")
-                )
+
+        def parse(form: str, format: str) -> pd.Series:
+            try:
+                return pd.to_datetime(strings.where(strings.str.match(form)), format=format, utc=utc, errors="coerce")
+            except ValueError as error:
+                raise InputError(f"Cannot read the times in {self.column!r}: {error}. Check time_format.") from None
+
+        if self.format:
+            times = parse("", self.format)
+        else:
+            times = parse(YEAR_FIRST + r"|\d{4}-\d\d$" * (self.grain == "month"), "ISO8601")
+            times = times.dt.as_unit("us").fillna(parse(MONTH_NAMED, "mixed").dt.as_unit("us"))
         unread = strings[times.isna() & (strings != "")]
         if len(unread):
             raise InputError(

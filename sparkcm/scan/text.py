@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from sparkcm import columnar
 from sparkcm.errors import InputError
 from sparkcm.scan.plan import Key
+from sparkcm.sources import written
 from sparkcm.spec import limits
 from sparkcm.spec.job import Grouping
 
@@ -38,11 +40,7 @@ def _spell(key: Key, listed: tuple[str, ...], values: pa.Array) -> pa.Array:
                 f"The column {name!r} holds fractions such as {min(stray)}, so it is not a class. "
                 f"Give a score with --score, or list such classes in the job's classes."
             )
-        if len(fractions) > limits.FRACTIONAL_SEGMENT_VALUES and key.role == "segment":
-            raise InputError(
-                f"The column {name!r} is continuous, with values such as {fractions[0]}. "
-                f'Cut it into bands in [derive]: {name}_band = {{ column = "{name}", edges = [...] }}.'
-            )
+        _refuse_continuous(key, fractions)
         return pa.array(head + [_number(value, single) for value in values[len(head) :].to_pylist()], pa.string())
     if pa.types.is_timestamp(values.type):
         return pa.array(map(_moment, values.to_pylist()), pa.string())
@@ -51,9 +49,33 @@ def _spell(key: Key, listed: tuple[str, ...], values: pa.Array) -> pa.Array:
     except pa.ArrowInvalid:
         raise InputError(f"The column {name!r} holds bytes that are not text. Derive hex({name}) instead.") from None
     if key.role != "class":
-        return text
+        if written.TEXT in key.value.metadata and written.WORDS not in key.value.metadata:
+            _refuse_continuous(key, text.filter(pc.match_substring_regex(text, "[.,]")).to_pylist())
+        return _composed(text)
     text = pc.utf8_trim_whitespace(text)
+    if written.DOUBTFUL in key.value.metadata:
+        for word in sorted(set(written.MAYBE_MISSING).intersection(text.to_pylist()).difference(listed)):
+            raise InputError(
+                f"The column {name!r} holds {word!r}, which may be a class or a missing value. If it is missing, "
+                f'set options = {{ nullValue = "{word}" }}; if not, set nullValue = "" or list the job\'s classes.'
+            )
     return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    """An accent stored apart from its letter, as macOS does, makes no segment of its own."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    return pa.array([value and unicodedata.normalize("NFC", value) for value in text.to_pylist()], pa.string())
+
+
+def _refuse_continuous(key: Key, fractions: list) -> None:
+    if len(fractions) > limits.FRACTIONAL_SEGMENT_VALUES and key.role == "segment":
+        name = key.value.name
+        raise InputError(
+            f"The column {name!r} is continuous, with values such as {fractions[0]}. "
+            f'Cut it into bands in [derive]: {name}_band = {{ column = "{name}", edges = [...] }}.'
+        )
 
 
 def too_many_classes(where: str) -> InputError:

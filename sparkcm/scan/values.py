@@ -6,6 +6,7 @@ from pyspark.sql.types import DoubleType, NumericType, StringType
 
 from sparkcm.errors import InputError
 from sparkcm.runtime.failures import INPUT_ERROR
+from sparkcm.sources import written
 from sparkcm.sources.columns import Value, literal
 
 NESTED = ("array", "map", "struct", "variant")
@@ -20,7 +21,7 @@ def refusal_sql(before: str, value: str, after: str) -> str:
 def scalar(value: Value, use: str) -> Value:
     if value.kind in (*NESTED, "interval"):
         raise InputError(f"The {use} {value.name!r} has the type {value.kind}. Name a field in it, or derive a value.")
-    return value.through("CAST(NULL AS STRING)", StringType()) if value.kind == "void" else value
+    return value.through("CAST(NULL AS STRING)", StringType()) if value.kind == "void" else written.as_name(value)
 
 
 def number(value: Value, use: str) -> Value:

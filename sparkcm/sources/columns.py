@@ -1,8 +1,9 @@
 """Resolving the names in a job against an input's schema."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from functools import cached_property
 
 from pyspark.errors import AnalysisException, ParseException
@@ -12,7 +13,7 @@ from pyspark.sql.types import DataType, StructField, StructType
 
 from sparkcm.errors import InputError, unknown
 from sparkcm.runtime.failures import cause
-from sparkcm.sources import expressions
+from sparkcm.sources import expressions, written
 from sparkcm.sources.expressions import Expression
 from sparkcm.sources.source import Path, Source, quoted
 from sparkcm.spec.job import Job
@@ -28,6 +29,7 @@ class Value:
     roots: frozenset[str] | None  # the top-level columns it reads, if known
     arrow: Expression | None = None
     precision: str = "float64"  # the NumPy type that its numbers were stored in
+    metadata: Mapping[str, str] = attribute(default_factory=dict, compare=False)  # a column's own
 
     @property
     def kind(self) -> str:
@@ -61,7 +63,8 @@ def find(schema: StructType, name: str) -> tuple[Path, StructField] | None:
 
 def _names(schema: StructType, prefix: str = "") -> list[str]:
     inner = (_names(f.dataType, f"{prefix}{f.name}.") for f in schema if isinstance(f.dataType, StructType))
-    return [prefix + name for name in schema.names] + [name for names in inner for name in names]
+    own = [prefix + name for name in schema.names if not name.startswith(written.HIDDEN)]
+    return own + [name for names in inner for name in names]
 
 
 @dataclass
@@ -82,7 +85,9 @@ class Columns:
         if path[0] in self.source.conflicts:
             raise InputError(f"Cannot use the column {name!r}: {self.source.conflicts[path[0]]}.")
         precision = field.metadata.get("precision", _precision(field.dataType))
-        return Value(name, quoted(*path), field.dataType, frozenset(path[:1]), Expression(path), precision)
+        return Value(
+            name, quoted(*path), field.dataType, frozenset(path[:1]), Expression(path), precision, field.metadata
+        )
 
     def sql(self, name: str, sql: str, skip_partitions: bool = False) -> Value:
         """With `skip_partitions`, the Arrow form leaves out the terms that pruning has already applied."""
@@ -94,6 +99,8 @@ class Columns:
         used = [find(self.source.schema, path[0]) for path in expressions.columns_in(tree) or ()]
         known = expressions.columns_in(tree) is not None and all(used)
         roots = frozenset(self.column(found[0][0]).name for found in used if found) if known else None
+        if known:
+            written.refuse_words_as_numbers(tree, self.column)
         terms = [tree]
         if skip_partitions and tree is not None:
             terms = [term for term in expressions.conjuncts(tree) if not only_uses(term, self.source.partition_columns)]

@@ -9,6 +9,7 @@ from pyspark.sql.types import BooleanType, StructField, StructType
 
 from sparkcm.errors import InputError
 from sparkcm.runtime.failures import INPUT_ERROR
+from sparkcm.sources import written
 from sparkcm.sources.columns import Columns, Value, find
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import Job
@@ -19,7 +20,7 @@ LABEL = "_sparkcm_label"
 def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
     """The predictions, each with its label in the column `LABEL`, or NULL where the label table has none."""
     theirs = Columns(labels, replace(job, derive={}))
-    keys = [(Columns(predictions, job).value(name), theirs.column(name)) for name in job.labels.on]
+    keys = [written.as_keys(Columns(predictions, job).value(name), theirs.column(name)) for name in job.labels.on]
     for ours, other in keys:
         if ours.kind != other.kind and not ("int" in ours.kind and "int" in other.kind):
             raise InputError(

@@ -1,14 +1,197 @@
-"""CSV and JSON lines."""
+"""CSV and JSON lines, read by Spark. One pass up front finds the types and refuses damaged lines."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import reduce
+from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
 
-from sparkcm.sources.source import File
+from sparkcm.errors import InputError, listing
+from sparkcm.sources import text_types, written
+from sparkcm.sources.columns import literal
+from sparkcm.sources.dialect import UNIT, Dialect, dialects, not_text, pattern
+from sparkcm.sources.source import File, quoted
+from sparkcm.sources.text_types import Fits
+
+CORRUPT, FLAW = f"{written.HIDDEN}corrupt", f"{written.HIDDEN}flaw"
+ALIASES = {"delimiter": "sep", "charset": "encoding"}
+COMMON = {"ignorecorruptfiles": "false", "mode": "PERMISSIVE", "columnnameofcorruptrecord": CORRUPT}
+CSV = {
+    "multiline": "true",
+    "ignoreleadingwhitespace": "true",
+    "ignoretrailingwhitespace": "true",
+    "unescapedquotehandling": "RAISE_ERROR",
+}
+FLAWS = {
+    "fields": "has a line with more or fewer fields than its header: {}. The file may be cut off, or a value may hold "
+    "the separator without quotes. Correct it, or set sep or escape in the job's options.",
+    "quote": "has a quote that is never closed, in the line {}. Correct it, or, if that value does span lines, "
+    "set options = {{ multiLine = true }}.",
+    "json": "has a line that is not one whole JSON object: {}. The file may be cut off, or not UTF-8. Correct it, or, "
+    "if its objects span lines, set options = {{ multiLine = true }}.",
+}
 
 
 def read(
     spark: SparkSession, uri: str, files: list[File], partitions: StructType, format: str, options: Mapping[str, str]
 ) -> DataFrame:
-    return spark.read.format(format).options(header="true", inferSchema="true", mode="FAILFAST", **options).load(uri)
+    given = {ALIASES.get(key.lower(), key.lower()): value for key, value in options.items()}
+    return (_csv if format == "csv" else _json)(spark, uri, [file.uri for file in files], partitions, given)
+
+
+def _reader(spark: SparkSession, file: str, partitions: StructType, options: Mapping[str, str]) -> DataFrameReader:
+    """A reader of listed files that still takes the partition columns from their folders."""
+    reader = spark.read.options(**COMMON | dict(options))
+    if not partitions.names:
+        return reader
+    folders = file.split("/")[:-1]
+    first = [i for i, folder in enumerate(folders) if "=" in folder][-len(partitions)]
+    return reader.option("basePath", "/".join(folders[:first]))
+
+
+def _flaw_sql(conditions: Mapping[str, str], line: str) -> str:
+    """SQL for what is wrong with a row and where, or NULL."""
+    cases = (
+        f"WHEN {condition} THEN array(_metadata.file_path, '{kind}', substring({line}, 1, 100))"
+        for kind, condition in conditions.items()
+    )
+    return f"CASE {' '.join(cases)} END"
+
+
+def _refuse(flaw: list[str] | None) -> None:
+    if flaw:
+        file, kind, line = unquote(flaw[0]), *flaw[1:]
+        raise (
+            not_text(file, "UTF-8") if kind == "bytes" else InputError(f"{file} {FLAWS[kind].format(listing([line]))}")
+        )
+
+
+def _csv(
+    spark: SparkSession, uri: str, uris: list[str], partitions: StructType, options: Mapping[str, str]
+) -> DataFrame:
+    if options.get("decimal", ".") not in (".", ","):
+        raise InputError('The option decimal must be "." or ",".')
+    groups: dict[Dialect, list[str]] = defaultdict(list)
+    skipped: dict[Dialect, set[str]] = defaultdict(set)  # apart, so that dated titles do not make a reader each
+    for file, dialect in dialects(spark, uris, options).items():
+        groups[dialect._replace(skipped=())].append(file)
+        skipped[dialect._replace(skipped=())].update(dialect.skipped)
+    if not groups:
+        raise InputError(f"The input {uri} has no rows. Check the path, and that the predictions have landed.")
+    names, places = _columns(groups, partitions)
+    frames = [
+        _lines(
+            spark,
+            files,
+            dialect._replace(skipped=tuple(sorted(skipped[dialect]))),
+            places[dialect],
+            partitions,
+            options,
+        )
+        for dialect, files in groups.items()
+    ]
+    rows = reduce(lambda first, second: first.unionByName(second, allowMissingColumns=True), frames)
+
+    flaw, *found = rows.selectExpr(f"min({FLAW})", *map(text_types.fits_sql, names)).collect()[0]
+    _refuse(flaw)
+    fits = [Fits(sum(Fits) if each is None else each) for each in found]
+    if options.get("inferschema", "").lower() == "false":
+        fits = [Fits(0)] * len(fits)
+    seen = text_types.marks(fits, any(dialect.separator == ";" for dialect in groups))
+    selected: list[Column] = []
+    for (column, name), each in zip(names.items(), fits, strict=True):
+        typed = text_types.typed(column, name, each, seen, options.get("decimal"), "nullvalue" in options)
+        text = column if typed.text else f"CAST({quoted(name)} AS STRING)"
+        selected.append(F.expr(typed.sql).alias(name, metadata={written.TEXT: text} | dict.fromkeys(typed.flags, "")))
+        selected += [F.expr(typed.text).alias(column)] if typed.text else []
+    return rows.select(*selected, *map(quoted, partitions.names))
+
+
+def _columns(
+    groups: Mapping[Dialect, list[str]], partitions: StructType
+) -> tuple[dict[str, str], dict[Dialect, dict[int, str]]]:
+    """Each column's name by its id, and for each dialect the id at each position. Names match in any letter case."""
+    ids: dict[tuple[str, int], str] = {}
+    names: dict[str, str] = {}
+    places: dict[Dialect, dict[int, str]] = {dialect: {} for dialect in groups}
+    for dialect, files in groups.items():
+        copies, known = Counter[str](), set(names)
+        for position, name in enumerate(dialect.names):
+            if name and name.lower() not in map(str.lower, partitions.names):
+                copies[name.lower()] += 1
+                column = ids.setdefault((name.lower(), copies[name.lower()]), f"{written.HIDDEN}text_{len(ids)}")
+                names.setdefault(column, name)
+                places[dialect][position] = column
+        own = set(places[dialect].values())
+        if known and 2 * len(own & known) <= min(len(own), len(known)):
+            raise InputError(
+                f"{files[0]} has the header {listing(dialect.names)}, unlike {next(iter(groups.values()))[0]}. "
+                f"Give every file a header with the same names, or move it out of the input."
+            )
+    return names, places
+
+
+def _lines(
+    spark: SparkSession,
+    files: list[str],
+    dialect: Dialect,
+    places: Mapping[int, str],
+    partitions: StructType,
+    options: Mapping[str, str],
+) -> DataFrame:
+    """The data lines of files with one dialect, as text, each with its flaw if it has one."""
+    fields = [f"{written.HIDDEN}field_{i}" for i in range(len(dialect.names))]
+    schema = StructType([*(StructField(name, StringType()) for name in (*fields, CORRUPT)), *partitions])
+    # Spark cannot skip a title, so the header is read as a line and left out by its content.
+    settings = CSV | {"sep": dialect.separator, "escape": dialect.escape} | dict(options) | {"header": "false"}
+    lines = _reader(spark, files[0], partitions, settings).schema(schema).csv([*map(pattern, files)])
+    cells = ", ".join(f"nullif(trim({name}), '')" for name in fields)
+    filled = f"concat_ws({literal(UNIT)}, {cells})"
+    conditions = {"fields": "false" if "mode" in options else f"{CORRUPT} IS NOT NULL"}
+    if "encoding" not in options:  # Java puts this in place of bytes that it cannot decode
+        conditions["bytes"] = " OR ".join(f"contains({name}, {literal(chr(0xFFFD))})" for name in fields)
+    if "multiline" not in options:  # an open quote in the last field swallows all the lines after it
+        mark = re.escape(dialect.separator)
+        swallowed = literal(f"\\n[^{mark}\\n]*+({mark}[^{mark}\\n]*+){{{len(fields) - 1}}}\\s*$")
+        conditions["quote"] = f"{fields[-1]} RLIKE {swallowed}"
+    line = f"concat_ws({literal(dialect.separator)}, {', '.join(fields)})"
+    return lines.where(f"{filled} NOT IN ({', '.join(map(literal, ('', *dialect.skipped)))})").selectExpr(
+        *(f"trim({fields[position]}) AS {column}" for position, column in places.items()),
+        *map(quoted, partitions.names),
+        f"{_flaw_sql(conditions, line)} AS {FLAW}",
+    )
+
+
+def _json(
+    spark: SparkSession, uri: str, uris: list[str], partitions: StructType, options: Mapping[str, str]
+) -> DataFrame:
+    paths = [*map(pattern, uris)]
+    lines = spark.read.option("ignoreCorruptFiles", "false").option("recursiveFileLookup", "true").text(paths)
+    if "multiline" not in options:
+        opening = "".join(row[0].strip() for row in lines.take(1))
+        options = {"multiline": str(opening.startswith("[") or opening == "{").lower(), **options}
+    inferred = _reader(spark, uris[0], partitions, options).json(paths).schema
+    own = [field for field in inferred if field.name.lower() not in map(str.lower, partitions.names)]
+    rows = _reader(spark, uris[0], partitions, options).schema(StructType([*own, *partitions])).json(paths)
+    if CORRUPT in inferred.names and "mode" not in options:
+        # Spark will not read the corrupt lines alone.
+        schema = StructType([StructField(name, StringType()) for name in (CORRUPT, FLAW)])
+        broken = _reader(spark, uris[0], partitions, options).schema(schema).json(paths)
+        _first_flaw(broken, f"{CORRUPT} IS NOT NULL AND {FLAW} IS NULL", CORRUPT)
+    if options["multiline"].lower() != "true" and "mode" not in options:
+        # Spark drops whatever follows a line's first object, as when files without a last newline are joined.
+        strings, joint = literal(r'"(?:[^"\\]++|\\.)*+"'), literal(r"\}\s*\{|^\s*\{[^{}]*\}\s*,\s*\S")
+        _first_flaw(lines, f"value RLIKE {joint} AND regexp_replace(value, {strings}, '') RLIKE {joint}", "value")
+    if not own:
+        raise InputError(f"The input {uri} has no rows. Check the path, and that the predictions have landed.")
+    words = [field.name for field in own if field.dataType == StringType() and field.name != CORRUPT]
+    marked = {name: F.col(quoted(name)).alias(name, metadata={written.WORDS: ""}) for name in words}
+    return rows.select(*(marked.get(name, quoted(name)) for name in rows.columns if name != CORRUPT))
+
+
+def _first_flaw(rows: DataFrame, condition: str, line: str) -> None:
+    _refuse(rows.selectExpr(f"min({_flaw_sql({'json': condition}, line)})").collect()[0][0])

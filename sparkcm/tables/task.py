@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -68,7 +69,7 @@ def resolve_task(job: Job, plan: Plan, facts: Facts) -> Task:
 
 def _fold(value: str) -> str:
     """What spellings of one class share: letter case aside, and true, 1 and 1.0 alike."""
-    value = re.sub(r"^(-?\d+)[.,]0*$", r"\1", value.strip().casefold())
+    value = re.sub(r"^(-?\d+)[.,]0*$", r"\1", unicodedata.normalize("NFC", value).strip().casefold())
     return {"true": "1", "false": "0"}.get(value, value)
 
 

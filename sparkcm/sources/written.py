@@ -1,0 +1,55 @@
+"""What is known of a column that came from a text file, where types are inferred, and what follows from it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql.types import StringType
+
+from sparkcm.errors import InputError
+
+if TYPE_CHECKING:
+    from sparkcm.sources.columns import Value
+
+# Keys of a column's metadata.
+TEXT = "sparkcm.text"  # SQL for its values as the file has them
+WORDS = "sparkcm.words"  # it has values that are not plain numbers
+DOUBTFUL = "sparkcm.doubtful"  # nobody said how the file spells a missing value
+
+HIDDEN = "_sparkcm_"  # starts the names of columns that are not the user's
+MAYBE_MISSING = ("NA", "N/A", "n/a", "None", "nan")  # or Namibia, or a grade of severity
+
+
+def as_name(value: "Value") -> "Value":
+    """The value for use as a name, where version 1.10 is not version 1.1."""
+    if TEXT in value.metadata and value.kind == "double":
+        return value.through(value.metadata[TEXT], StringType())
+    return value
+
+
+def as_keys(first: "Value", second: "Value") -> tuple["Value", "Value"]:
+    """Two join keys, both as text where a file's guessed type is all that parts them."""
+    pair = (first, second)
+    if first.kind == second.kind != "double" or not any(TEXT in each.metadata for each in pair):
+        return pair
+    integer = ["int" in each.kind for each in pair]
+    typed = [each.kind for each in pair if TEXT not in each.metadata]
+    # Against true integers, `007` may or may not mean 7.
+    unclear = typed not in ([], ["string"]) and (not any(integer) or any(WORDS in each.metadata for each in pair))
+    if all(integer) or unclear:
+        return pair
+    first, second = (v.through(v.metadata.get(TEXT, f"CAST({v.sql} AS STRING)"), StringType()) for v in pair)
+    return first, second
+
+
+def refuse_words_as_numbers(tree: Any, column: Callable[[str], "Value"]) -> None:
+    """With ANSI off, Spark would compare 50.5 as 50, and drop the rows that it cannot cast without a word."""
+    from sqlglot import exp
+
+    for node in tree.find_all(exp.Column):
+        use = node.parent
+        operands = list(use.iter_expressions()) if isinstance(use, exp.Binary | exp.In | exp.Between) else []
+        if any(each.is_number for each in operands) and WORDS in column(node.parts[0].name).metadata:
+            raise InputError(
+                f"The column {node.name!r} is text, since not all its values are plain numbers, but {use.sql('spark')} "
+                f"uses it as a number. Compare it with quoted text, or write try_cast({node.sql('spark')} AS DOUBLE)."
+            )
