@@ -82,7 +82,8 @@ class Clock:
         text = pc.utf8_trim_whitespace(values.cast(pa.string()))
         if not self.format and len(text):
             self._refuse_hours(pc.all(pc.match_substring_regex(text, r"^\d{4}[-/.]?\d\d[-/.]?\d\d$")).as_py())
-        offset = pc.match_substring_regex(text, r"\d:\d\d(:\d\d)?(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
+            text = pc.replace_substring_regex(text, " (UTC|GMT)$", " +00:00")
+        offset = pc.match_substring_regex(text, r"\d:\d\d(:\d\d)?(\.\d+)?( [AP]M)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
         aware, naive = (
             self._parse(pc.if_else(offset, *pair), utc) for utc, pair in ((True, (text, "")), (False, ("", text)))
         )

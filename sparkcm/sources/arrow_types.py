@@ -1,5 +1,7 @@
 """One type for a column that different writers, or different files, store differently."""
 
+from collections import defaultdict
+
 import pyarrow as pa
 
 from sparkcm import columnar
@@ -51,13 +53,31 @@ def readable(kind: pa.DataType) -> pa.DataType:
 
 def widest(kinds: set[pa.DataType]) -> pa.DataType | None:
     """The type that holds all of these logical types, if there is one."""
-    kinds = {readable(kind) for kind in kinds - {pa.null()}} or {pa.string()}
-    if len(kinds) > 1:
-        kinds = {pa.int8() if kind == pa.bool_() else kind for kind in kinds}
+    kinds = kinds - {pa.null()}
+    if len(kinds) <= 1:
+        return readable(next(iter(kinds), pa.null()))
+    if all(map(pa.types.is_struct, kinds)):
+        names: dict[str, str] = {}
+        inner = defaultdict(set)
+        for field in (field for kind in sorted(kinds, key=str) for field in kind):
+            inner[names.setdefault(field.name.lower(), field.name)].add(field.type)
+        fields = {name: widest(each) for name, each in inner.items()}
+        return None if None in fields.values() else pa.struct(fields.items())
+    if all(map(pa.types.is_list, kinds)):
+        item = widest({kind.value_type for kind in kinds})
+        return None if item is None else pa.list_(item)
+    return _widest_scalar({pa.int8() if kind == pa.bool_() else readable(kind) for kind in kinds})
+
+
+def _widest_scalar(kinds: set[pa.DataType]) -> pa.DataType | None:
+    if any(map(pa.types.is_decimal, kinds)):
+        kinds = {pa.decimal128(19, 0) if pa.types.is_integer(kind) else kind for kind in kinds}
     try:
-        return pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive")[0].type
+        kind = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive")[0].type
     except (pa.ArrowTypeError, pa.ArrowInvalid):
         return None
+    # Arrow would settle for float32 beside a decimal, which loses digits.
+    return pa.float64() if pa.types.is_floating(kind) and len(kinds) > 1 else readable(kind)
 
 
 def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -71,7 +91,17 @@ def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return convert(array.storage, kind)
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), kind)
+    if pa.types.is_struct(kind):
+        own = {field.name.lower(): values for field, values in zip(array.type, array.flatten(), strict=True)}
+        inner = (convert(own.get(field.name.lower(), pa.nulls(len(array))), field.type) for field in kind)
+        return pa.StructArray.from_arrays([*map(decoded, inner)], fields=list(kind), mask=array.is_null())
+    if array.type == pa.bool_():  # Arrow has no cast from boolean to decimal
+        array = array.cast(pa.int64())
     if kind == pa.float64() and (pa.types.is_decimal(array.type) or array.type == pa.float32()):
         # Through text, so that 0.7 stays 0.7 and still meets a threshold of 0.7.
         return array.cast(pa.string()).cast(kind)
     return array.cast(kind, safe=False)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

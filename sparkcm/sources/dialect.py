@@ -25,6 +25,7 @@ UNIT = "\x1f"  # stands between fields where the file's own separator will not d
 class Dialect(NamedTuple):
     separator: str
     escape: str
+    line_end: str
     names: tuple[str, ...]  # one for each field of a line; empty where the header has none
     skipped: tuple[str, ...]  # the header and the rows above it, each as its filled fields joined by UNIT
 
@@ -84,7 +85,7 @@ def _decode(uri: str, head: bytes, encoding: str) -> str:
         text = codecs.getincrementaldecoder(encoding)().decode(head)  # the last character may be cut
     except UnicodeError:
         raise not_text(uri, encoding) from None
-    if "\0" in text:
+    if text.count("\0") > len(text) // 10:  # UTF-16 without its byte-order mark
         raise not_text(uri, encoding)
     return text.removeprefix("\ufeff")
 
@@ -111,15 +112,16 @@ def sniff(head: str, options: Mapping[str, str]) -> Dialect | None:
     if not (rows := readings[separator, escape]):
         return None
     width = _commonest_width(rows)[0]
+    line_end = "\r" if head.count("\r") > 2 * head.count("\n") else "\n"  # the CR of a CRLF is trimmed as space
     if options.get("header", "true").lower() == "false":
-        return Dialect(separator, escape, tuple(f"_c{i}" for i in range(width)), ())
+        return Dialect(separator, escape, line_end, tuple(f"_c{i}" for i in range(width)), ())
     at = _header_row(rows, width)
     header, body = rows[at], rows[at + 1 :]
     # A separator at the end of the header alone, or of the lines alone, is no column.
     if any(header[width:]) or any(any(row[len(header) : width]) for row in body):
         width = len(header)
     skipped = (UNIT.join(filter(None, row[:width])) for row in rows[: at + 1])
-    return Dialect(separator, escape, tuple((header + [""] * width)[:width]), tuple(skipped))
+    return Dialect(separator, escape, line_end, tuple((header + [""] * width)[:width]), tuple(skipped))
 
 
 def _rows(head: str, separator: str, quote: str, escape: str, comment: str | None) -> list[list[str]]:

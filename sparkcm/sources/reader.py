@@ -49,7 +49,8 @@ def naming(uri: str) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError) as error:
         detail = str(error).partition("\n")[0][:200].rstrip(".")
-        raise InputError(f"Cannot read {uri} as Parquet: {detail}. Rewrite the file or move it out.") from None
+        other = "" if uri.endswith(".parquet") else ", or name another format with --format"
+        raise InputError(f"Cannot read {uri} as Parquet: {detail}. Rewrite the file or move it out{other}.") from None
 
 
 def read(

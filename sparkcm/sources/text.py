@@ -147,7 +147,8 @@ def _lines(
     fields = [f"{written.HIDDEN}field_{i}" for i in range(len(dialect.names))]
     schema = StructType([*(StructField(name, StringType()) for name in (*fields, CORRUPT)), *partitions])
     # Spark cannot skip a title, so the header is read as a line and left out by its content.
-    settings = CSV | {"sep": dialect.separator, "escape": dialect.escape} | dict(options) | {"header": "false"}
+    sniffed = {"sep": dialect.separator, "escape": dialect.escape, "linesep": dialect.line_end}
+    settings = CSV | sniffed | dict(options) | {"header": "false"}
     lines = _reader(spark, files[0], partitions, settings).schema(schema).csv([*map(pattern, files)])
     cells = ", ".join(f"nullif(trim({name}), '')" for name in fields)
     filled = f"concat_ws({literal(UNIT)}, {cells})"

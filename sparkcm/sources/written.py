@@ -50,6 +50,6 @@ def refuse_words_as_numbers(tree: Any, column: Callable[[str], "Value"]) -> None
         operands = list(use.iter_expressions()) if isinstance(use, exp.Binary | exp.In | exp.Between) else []
         if any(each.is_number for each in operands) and WORDS in column(node.parts[0].name).metadata:
             raise InputError(
-                f"The column {node.name!r} is text, since not all its values are plain numbers, but {use.sql('spark')} "
-                f"uses it as a number. Compare it with quoted text, or write try_cast({node.sql('spark')} AS DOUBLE)."
+                f"The column {node.name!r} is text, but {use.sql('spark')} uses it as a number. In CSV, one value like "
+                f"'12 kg' or '007' makes a column text. Compare with quoted text, or try_cast(... AS DOUBLE)."
             )
