@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from pyspark.sql import DataFrame
 
+from sparkcm.report.html import render_report, render_summary
+from sparkcm.report.selection import VERDICTS
+from sparkcm.report.summary import summarise
 from sparkcm.runtime import cluster
 from sparkcm.runtime.failures import explained
 from sparkcm.store.stores import open_store
@@ -39,6 +43,24 @@ class Result:
                 store.check_apart(location)
             store.write(self.tables, replace or job.replace)
         return self
+
+    @property
+    def verdict(self) -> str | None:
+        """The checks' worst verdict over all periods: fail, inconclusive or pass. None without checks."""
+        found = {record.get("verdict") for record in self.tables.run.records.values()}
+        return next((verdict for verdict in VERDICTS if verdict in found), None)
+
+    def report(self, path: str | os.PathLike[str]) -> Self:
+        """Write the HTML report to a file on this machine."""
+        with explained():
+            page = render_report(self.tables)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(page, encoding="utf-8")
+        return self
+
+    def _repr_html_(self) -> str:
+        with explained():
+            return render_summary(summarise(self.tables))
 
     def close(self) -> None:
         for frame in reversed(self._cached):

@@ -1,20 +1,24 @@
 """A run's tables, whether just computed or read back from a store."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
 from sparkcm.runtime import parcels
+from sparkcm.spec.job import OVERALL
 from sparkcm.tables.run import Run
 from sparkcm.tables.schemas import RUNS, TABLES
 
 T = TypeVar("T")
 Named = Iterable[tuple[str, pa.Table]]
+Make = Callable[[str, pa.Table], Iterable[parcels.Parcel]]
 
 
 def spark_schema(name: str) -> StructType:
@@ -47,13 +51,29 @@ class Tables(ABC):
     @abstractmethod
     def _table(self, name: str) -> DataFrame: ...
 
-    def gather(self, names: Sequence[str], reduce: Callable[[Named], T]) -> list[T]:
-        """Reduce each partition of these tables to one small object. Text may come dictionary-encoded."""
+    def gather(self, names: Sequence[str], reduce: Callable[[Named], T], period: str | None = None) -> list[T]:
+        """Reduce each partition of these tables to one small object. Text may come dictionary-encoded.
+
+        With a `period`, the other periods' rows may be skipped, except those of the overall segment.
+        """
 
         def of(name: str) -> Callable[[parcels.Batches], T]:
             return lambda batches: reduce((name, pa.Table.from_batches([batch])) for batch in batches)
 
-        return [each for name in names if name in self.names for each in parcels.gather(self._table(name), of(name))]
+        frames = {name: self._table(name) for name in names if name in self.names}
+        if period:
+            needed = (F.col("period") == period) | (F.col("segment_by") == OVERALL)
+            frames = {name: frame.where(needed) for name, frame in frames.items()}
+        return [each for name, frame in frames.items() for each in parcels.gather(frame, of(name))]
+
+    def transform(self, names: Sequence[str], make: Make) -> DataFrame:
+        """The parcels that a function makes of pieces of these tables, given each piece and its table's name."""
+
+        def of(name: str) -> Callable[[parcels.Batches], Iterable[parcels.Parcel]]:
+            return lambda batches: (made for batch in batches for made in make(name, pa.Table.from_batches([batch])))
+
+        frames = [parcels.from_rows(self._table(name), of(name)) for name in names if name in self.names]
+        return functools.reduce(lambda one, other: one.union(other), frames)
 
 
 class Computed(Tables):
@@ -72,9 +92,13 @@ class Computed(Tables):
 
         return parcels.of_kind(self.parcels, name).mapInArrow(rows, spark_schema(name))
 
-    def gather(self, names: Sequence[str], reduce: Callable[[Named], T]) -> list[T]:
+    def gather(self, names: Sequence[str], reduce: Callable[[Named], T], period: str | None = None) -> list[T]:
         run = self.run
         return parcels.gather(
             parcels.of_kind(self.parcels, *names),
             lambda batches: reduce((parcel.kind, run.complete(parcel)) for parcel in parcels.unpack(batches)),
         )
+
+    def transform(self, names: Sequence[str], make: Make) -> DataFrame:
+        run = self.run
+        return parcels.transform(parcels.of_kind(self.parcels, *names), lambda each: make(each.kind, run.complete(each)))

@@ -1,0 +1,233 @@
+"""The report's sortable tables, as data for page/grids.js."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from sparkcm.metrics.definitions import METRICS
+from sparkcm.report import wording
+from sparkcm.report.picks import Picked
+from sparkcm.report.selection import SCORE_HEADLINES, VERDICTS, Selection, View
+from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
+
+
+@dataclass(frozen=True)
+class Field:
+    title: str
+    kind: str  # text, status, or one of the formats in page/common.js
+    cell: Callable[[Row], Any]
+    meaning: str = ""
+    filter: str | None = None  # "one": a menu takes the column's place; "any": a menu as well, with "all"
+    scale: tuple[float, float] | None = None  # draws the interval on this axis
+
+
+@dataclass(frozen=True)
+class Grid:
+    fields: Sequence[Field]
+    rows: list[Row]
+    left_out: str = ""
+
+    def data(self) -> dict[str, Any]:
+        columns = [{name: value for name, value in vars(field).items() if name != "cell"} for field in self.fields]
+        return {"columns": columns, "rows": [[field.cell(row) for field in self.fields] for row in self.rows]}
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.6g}")
+
+
+def _ends(row: Row, name: str) -> list[float | None]:
+    return [rounded(row.get(name + end)) for end in ("", "_lower", "_upper")]
+
+
+def _text(title: str, name: str, filter: str | None = None, longest: int = wording.LONGEST_TEXT) -> Field:
+    return Field(title, "text", lambda row: wording.short(row[name] or "", longest), filter=filter)
+
+
+def _number(title: str, name: str, kind: str = "count") -> Field:
+    return Field(title, kind, lambda row: row[name] if kind in ("count", "exact") else rounded(row[name]))
+
+
+def _estimate(title: str, name: str, kind: str) -> Field:
+    return Field(title, kind, lambda row: _ends(row, name))
+
+
+def _metric(name: str, reference: Callable[[Row], float | None] | None = None) -> Field:
+    def cell(row: Row) -> list[float | None]:
+        return _ends(row, name) + ([rounded(reference(row))] if reference else [])
+
+    scale = METRICS[name].bounds if reference else None
+    return Field(wording.title_of(name), wording.kind_of(name), cell, METRICS[name].meaning, scale=scale)
+
+
+def _difference(rows: list[Row]) -> Field:
+    widest = max((abs(end or 0) for row in rows for end in _ends(row, "difference")), default=0) or 1
+    return Field("Difference", "change", lambda row: [*_ends(row, "difference"), 0], scale=(-widest, widest))
+
+
+def _model(filter: str | None) -> Field:
+    return Field("Model", "text", lambda row: wording.view_name(View.of(row)), filter=filter)
+
+
+GROUPING = Field("Grouping", "text", wording.grouping_of, filter="any")
+SEGMENT, CLASS, ROWS = _text("Segment", "segment"), _text("Class", "class_label"), _number("Rows", "n")
+METRIC = Field("Metric", "text", lambda row: wording.title_of(row["metric"]), filter="any")
+
+
+def grids(chosen: Selection) -> dict[str, Grid]:
+    """The tables that have rows, by the names that the template knows."""
+    made = _rankings(chosen) | _points(chosen) | _comparisons(chosen) | _fairness(chosen) | _judgements(chosen)
+    return {name: grid for name, grid in made.items() if grid.rows}
+
+
+def _joined(fields: Sequence[Field], parts: Sequence[Picked], kept: str, table: str) -> Grid:
+    rows, total = [row for part in parts for row in part.rows], sum(part.total for part in parts)
+    left_out = f"This page holds {len(rows):,} of {total:,} rows: {kept}. The {table} table has them all."
+    return Grid(fields, rows, left_out if total > len(rows) else "")
+
+
+def _rankings(chosen: Selection) -> dict[str, Grid]:
+    kind = chosen.run.task.kind
+    overall = chosen.overall | chosen.scores
+
+    def drawn(name: str, overall_name: str | None = None) -> Field:
+        return _metric(name, lambda row: overall[View.of(row)].get(overall_name or name))
+
+    others = [_metric(name) for name in HEADLINES[kind] if name != RANKED_BY[kind]][:3]
+    scores = [drawn("roc_auc"), *map(_metric, SCORE_HEADLINES[1:])]
+    positives = [Field("Positives", "count", lambda row: row["tp"] + row["fn"])] * (kind == "binary")
+    classes = [_number("Rows", "support"), drawn("f1", "macro_f1"), _metric("precision"), _metric("recall")]
+    parts = {
+        "segments": ("metrics", [GROUPING, SEGMENT, ROWS, *positives, drawn(RANKED_BY[kind]), *others]),
+        "segment_scores": ("score_metrics", [GROUPING, SEGMENT, ROWS, *scores]),
+        "classes": ("class_metrics", [CLASS, *classes]),
+        "class_scores": ("score_metrics", [CLASS, _number("Rows", "n_positive"), *scores]),
+    }
+    made = {}
+    for part, (table, fields) in parts.items():
+        picked = [chosen.ranked(part, view) for view in overall]
+        kept = f"the weakest and the largest {'classes' if 'class' in part else 'segments'} of each model"
+        made[part] = _joined([_model("one"), *fields], picked, kept, table)
+    return made
+
+
+def _points(chosen: Selection) -> dict[str, Grid]:
+    def share(row: Row) -> float | None:
+        return rounded(row["weight"] / (chosen.overall[View.of(row)]["weight"] or 1))
+
+    pair = [_model("one"), _text("Actual", "actual"), _text("Predicted", "predicted"), _number("Rows", "weight")]
+    pairs = [chosen["pairs", view] for view in chosen.overall]
+    points = [row for row in chosen["operating_points"].rows if row["segment_key"] == "{}"]
+    goal = Field(
+        "Objective", "text", lambda row: wording.short(row["objective"]) + ": cannot be met" * (not row["is_feasible"])
+    )
+    fields = [goal, _model(None), *[CLASS] * (not chosen.run.task.positive), _number("Threshold", "threshold", "exact")]
+    return {
+        "pairs": _joined([*pair, Field("Share of all rows", "percent", share)], pairs, "the largest", "confusion"),
+        "operating_points": Grid([*fields, *map(_metric, ("precision", "recall", "f1"))], points),
+    }
+
+
+def _comparisons(chosen: Selection) -> dict[str, Grid]:
+    made, order = {}, [*HEADLINES[chosen.run.task.kind], *METRICS]
+    for against in ("baseline", "previous"):
+
+        def fields(rows: list[Row], *first: Field, against: str = against) -> list[Field]:
+            paired = [_number("Fixed", "n_fixed"), _number("Broken", "n_broken")]
+            return [
+                *first,
+                _number(against.title(), "baseline_value", "decimal"),
+                _number("Model" if against == "baseline" else "Latest", "value", "decimal"),
+                _difference(rows),
+                Field("Outcome", "status", itemgetter("outcome"), filter="any" if SEGMENT in first else None),
+                _number("p", "p_value", "p"),
+                *paired * any(row["is_paired"] for row in rows),
+            ]
+
+        rank = {model: i for i, model in enumerate(chosen.models)}
+        rows = chosen[against, "overall"].rows
+        rows = sorted(
+            rows, key=lambda row: (rank[row["model"]], not row["decision"], row["decision"], order.index(row["metric"]))
+        )
+        metric = Field("Metric", "text", METRIC.cell)
+        test = Field("Test", "text", lambda row: TESTS.get(row["test"], row["test"]))
+        made[against] = Grid([*fields(rows, _model("any"), metric), test], rows)
+        parts = [chosen[against, "worse"], chosen[against, "others"]]
+        segments = fields(parts[0].rows + parts[1].rows, _model("any"), GROUPING, SEGMENT, METRIC)
+        made[f"{against}_segments"] = _joined(segments, parts, "the most clearly worse and the largest", "comparisons")
+    return made
+
+
+TESTS = {
+    "mcnemar": "McNemar",
+    "mcnemar_exact": "McNemar, exact",
+    "paired_z": "Paired z",
+    "two_proportion_z": "Unpaired z",
+    "unpaired_z": "Unpaired z",
+    "g_test": "Unpaired G",
+}
+
+
+def _fairness(chosen: Selection) -> dict[str, Grid]:
+    def fields(rows: list[Row], group: str, reference: str) -> list[Field]:
+        def criterion(row: Row) -> str:
+            return f"{wording.title_of(row['criterion'])} ({wording.name_of(row['metric'] or 'undefined')})"
+
+        def own(row: Row) -> str:
+            return wording.short(row["segment"]) + " (few rows)" * bool(row["is_small"])
+
+        return [
+            _model("one"),
+            GROUPING,
+            *[CLASS] * (not chosen.run.task.positive),
+            Field("Criterion", "text", criterion),
+            Field(group, "text", own),
+            _number("Its rate", "value", "percent"),
+            _text(reference, "reference"),
+            _number("Its rate", "reference_value", "percent"),
+            _difference(rows),
+            _estimate("Ratio", "ratio", "decimal"),
+        ]
+
+    parts = {
+        "extremes": ("Lowest", "Highest", "the widest gaps"),
+        "references": ("Group", "Reference", "the largest groups"),
+    }
+    return {
+        part: _joined(fields(chosen[part].rows, group, reference), [_in_order(chosen, part)], kept, "fairness")
+        for part, (group, reference, kept) in parts.items()
+    }
+
+
+def _in_order(chosen: Selection, part: str) -> Picked:
+    """With the leading model first, so that a table's menu opens on it."""
+    views = list(chosen.overall | chosen.scores)
+    return Picked(sorted(chosen[part].rows, key=lambda row: views.index(View.of(row))), chosen[part].total)
+
+
+def _judgements(chosen: Selection) -> dict[str, Grid]:
+    errors = {"accuracy": "All errors", "recall": "Missed positives", "precision": "False alerts"}
+    findings = [
+        _model("one"),
+        GROUPING,
+        SEGMENT,
+        Field("Counting", "text", lambda row: errors.get(row["metric"]) or wording.title_of(row["metric"])),
+        ROWS,
+        _estimate("Error rate", "error_rate", "percent"),
+        _number("Elsewhere", "rest_error_rate", "percent"),
+        _number("Excess errors", "excess_errors"),
+        _number("Adjusted p", "p_adjusted", "p"),
+    ]
+    checks = [
+        Field("Verdict", "status", itemgetter("verdict"), filter="any"),
+        _text("Check", "check_name", "any"),
+        _model(None),
+        Field("Segment", "text", wording.segment_of),
+        *[CLASS] * (not chosen.run.task.positive),
+        _text("Reason", "reason", longest=400),
+    ]
+    return {
+        "findings": _joined(findings, [_in_order(chosen, "findings")], "those with most excess errors", "findings"),
+        "checks": _joined(checks, [chosen[verdict] for verdict in VERDICTS], "the largest of each verdict", "checks"),
+    }
