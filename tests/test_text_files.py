@@ -143,9 +143,11 @@ JSON = '{"label": 1, "score": 0.9}\n'
         pytest.param("bytes.jsonl", (JSON + '{"city": "Orléans"}').encode("latin-1"), "UTF-8", id="latin-1 json"),
     ],
 )
-def test_a_damaged_file_is_refused_by_name(name, content, cause, save, read):
+def test_a_damaged_file_is_refused_by_name(name, content, cause, save, read, tmp_path):
+    save(name, content)
+    save(*(("good.csv", CLEAN) if ".csv" in name else ("good.jsonl", JSON)))
     with pytest.raises(InputError, match=f"(?=.*{name}).*{cause}"):
-        read(save(name, content), "label")
+        read(tmp_path, "label")
 
 
 def test_a_file_without_the_others_header_is_refused(save, read, tmp_path):

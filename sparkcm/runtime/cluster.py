@@ -24,7 +24,8 @@ def width(spark: SparkSession) -> int:
     if is_classic(spark):
         return spark.sparkContext.defaultParallelism
     if spark not in _widths:
-        _widths[spark] = spark.range(100_000).agg(F.max(F.spark_partition_id())).collect()[0][0] + 1
+        numbers = spark.range(100_000).select(F.spark_partition_id().alias("number"))
+        _widths[spark] = numbers.agg(F.max("number")).collect()[0][0] + 1
     return _widths[spark]
 
 

@@ -23,9 +23,10 @@ def start(settings: Mapping[str, str] | None = None, quiet: bool = True) -> Spar
         return active
     settings = dict(settings or {})
     own = not (is_submitted() or "SPARK_REMOTE" in os.environ or "spark.remote" in settings)
-    if own:
+    if own or settings.get("spark.remote", os.environ.get("SPARK_REMOTE", "")).startswith("local"):
         _require_java()
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if own:
         settings = {"spark.app.name": "sparkcm", "spark.ui.showConsoleProgress": "false"} | settings
         if "spark.master" not in settings and not _has_defaults():
             settings = _local_settings() | settings

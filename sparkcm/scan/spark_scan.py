@@ -95,7 +95,7 @@ def _sizes(source: Source, plan: Plan) -> dict[str, int]:
         source = Source.of(alone.frame(None).withColumn(LABEL, F.lit(None).cast(kind)), alone.name, "")
     found = rows(source, plan, {}, PREVIEW_ROWS).select(*plan.keys).collect()
     for (name, key), column in zip(plan.keys.items(), zip(*found, strict=True), strict=False):
-        distinct = set(column)
+        distinct = {bytes(v) if isinstance(v, bytearray) else v for v in column}  # Spark 3.5's binary
         if key.value.kind in ("float", "double", "decimal") and not key.edges and not plan.clock.window:
             text.as_text(key, pa.array(distinct, pa.float32() if key.value.kind == "float" else None), plan.classes)
         # A sample that keeps finding new values has seen few of them.

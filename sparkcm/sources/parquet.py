@@ -117,7 +117,9 @@ def _frame(
 ) -> DataFrame:
     wanted = [f for f in source.schema if columns is None or f.name in (*columns, *source.partition_columns)]
     common = {field.name.lower(): layouts.schema.field(field.name).type for field in wanted}
-    if all(common.get(field.name.lower(), field.type) == field.type for schema in layouts.schemas for field in schema):
+    stored = {(field.name, field.type) for schema in layouts.schemas for field in schema}
+    # Spark 3.5 fails on a footer with a half float in it, wanted or not.
+    if all(common.get(name.lower(), kind) == kind and "halffloat" not in str(kind) for name, kind in stored):
         return read(StructType(wanted))
 
     # Spark's reader stops at nanoseconds, half floats and types that differ between files; pyarrow's does not.

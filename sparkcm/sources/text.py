@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from functools import reduce
 from urllib.parse import unquote
 
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkcm.errors import InputError, listing
+from sparkcm.runtime.failures import cause
 from sparkcm.sources import text_types, written
 from sparkcm.sources.columns import literal
 from sparkcm.sources.dialect import UNIT, Dialect, dialects, not_text, pattern
@@ -18,6 +21,7 @@ from sparkcm.sources.source import File, quoted
 from sparkcm.sources.text_types import Fits
 
 CORRUPT, FLAW = f"{written.HIDDEN}corrupt", f"{written.HIDDEN}flaw"
+UNREADABLE = "Unescaped quote|EOFException|ZipException|IOException: (not a gzip|incorrect|invalid)"
 ALIASES = {"delimiter": "sep", "charset": "encoding"}
 COMMON = {"ignorecorruptfiles": "false", "mode": "PERMISSIVE", "columnnameofcorruptrecord": CORRUPT}
 CSV = {
@@ -40,7 +44,18 @@ def read(
     spark: SparkSession, uri: str, files: list[File], partitions: StructType, format: str, options: Mapping[str, str]
 ) -> DataFrame:
     given = {ALIASES.get(key.lower(), key.lower()): value for key, value in options.items()}
-    return (_csv if format == "csv" else _json)(spark, uri, [file.uri for file in files], partitions, given)
+    try:
+        return (_csv if format == "csv" else _json)(spark, uri, [file.uri for file in files], partitions, given)
+    except (PySparkException, Py4JError) as error:
+        if not re.search(UNREADABLE, str(error)):
+            raise
+        if len(files) == 1:
+            what = "a quote inside quoted text is not escaped" if "Unescaped quote" in str(error) else cause(error)
+            raise InputError(f"Cannot read {files[0].uri}: {what.rstrip('.')}. Correct it or move it out.") from None
+        if "while reading file" not in str(error):  # Spark 3.5 does not say which file it was
+            for half in (files[: len(files) // 2], files[len(files) // 2 :]):
+                read(spark, uri, half, partitions, format, options)
+        raise
 
 
 def _reader(spark: SparkSession, file: str, partitions: StructType, options: Mapping[str, str]) -> DataFrameReader:
@@ -59,12 +74,13 @@ def _flaw_sql(conditions: Mapping[str, str], line: str) -> str:
         f"WHEN {condition} THEN array(_metadata.file_path, '{kind}', substring({line}, 1, 100))"
         for kind, condition in conditions.items()
     )
-    return f"CASE {' '.join(cases)} END"
+    return f"CAST(CASE {' '.join(cases)} END AS ARRAY<BINARY>)"  # the line may not be text
 
 
-def _refuse(flaw: list[str] | None) -> None:
+def _refuse(flaw: list[bytes] | None) -> None:
     if flaw:
-        file, kind, line = unquote(flaw[0]), *flaw[1:]
+        path, kind, line = (part.decode(errors="replace") for part in flaw)
+        file = unquote(path)
         raise (
             not_text(file, "UTF-8") if kind == "bytes" else InputError(f"{file} {FLAWS[kind].format(listing([line]))}")
         )
