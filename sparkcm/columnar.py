@@ -115,6 +115,18 @@ def concat(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
+def batched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The tables, with short ones joined until they have at least this many rows."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(each.num_rows for each in held) >= rows:
+            joined, held = concat(held), []
+            yield joined
+    if held:
+        yield concat(held)
+
+
 def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """Add or replace columns. A string stands for a constant column."""
     made = {k: constant(v, table.num_rows) if isinstance(v, str) else v for k, v in columns.items()}

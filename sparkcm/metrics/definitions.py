@@ -36,6 +36,9 @@ class Metric:
     bounds: tuple[float, float] = (0, 1)
     aliases: tuple[str, ...] = ()
     averaged: bool = False  # also has macro, micro and weighted averages over classes
+    # Turning a true negative into a false positive never raises it, if higher is better, and else never lowers it.
+    # That lets the search for a best threshold skip the scores that only negatives have.
+    monotone: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -73,23 +76,26 @@ def _per_weight(name: str) -> Exact:
 # fmt: off
 DECLARED = (
     Metric("accuracy", "Share of rows predicted correctly", "(TP+TN)/N",
-           {"binary": Share(("tp", "tn"), ("fp", "fn")), "matrix": RowShare(lambda matrix: matrix.correct)}),
+           {"binary": Share(("tp", "tn"), ("fp", "fn")), "matrix": RowShare(lambda matrix: matrix.correct)},
+           monotone=True),
     Metric("majority_accuracy", "Accuracy of always answering the commonest class", "largest class/N",
            {"binary": Exact(lambda c: divide(np.maximum(c.positives, c.negatives), c.total)),
             "matrix": Exact(_commonest_share)}, "neither", aliases=("no_information_rate",)),
     Metric("precision", "Share of alerts that are right", "TP/(TP+FP)",
-           {"binary": PRECISION}, aliases=("ppv",), averaged=True),
+           {"binary": PRECISION}, aliases=("ppv",), averaged=True, monotone=True),
     Metric("recall", "Share of positives that are found", "TP/(TP+FN)",
-           {"binary": RECALL}, aliases=("sensitivity", "tpr"), averaged=True),
+           {"binary": RECALL}, aliases=("sensitivity", "tpr"), averaged=True, monotone=True),
     Metric("specificity", "Share of negatives that are left alone", "TN/(TN+FP)",
-           {"binary": SPECIFICITY}, aliases=("tnr",), averaged=True),
-    Metric("fpr", "Share of negatives that raise an alert", "FP/(FP+TN)", {"binary": FPR}, "lower"),
-    Metric("fnr", "Share of positives that are missed", "FN/(FN+TP)", {"binary": FNR}, "lower"),
+           {"binary": SPECIFICITY}, aliases=("tnr",), averaged=True, monotone=True),
+    Metric("fpr", "Share of negatives that raise an alert", "FP/(FP+TN)", {"binary": FPR}, "lower", monotone=True),
+    Metric("fnr", "Share of positives that are missed", "FN/(FN+TP)", {"binary": FNR}, "lower", monotone=True),
     Metric("npv", "Share of cleared rows that are negative", "TN/(TN+FN)",
            {"binary": Share(("tn",), ("fn",))}, averaged=True),
-    Metric("f1", "Harmonic mean of precision and recall", "2TP/(2TP+FP+FN)", {"binary": F1}, averaged=True),
+    Metric("f1", "Harmonic mean of precision and recall", "2TP/(2TP+FP+FN)",
+           {"binary": F1}, averaged=True, monotone=True),
     Metric("f_beta", "Like F1, with recall counting beta times as much", "(1+b²)TP/((1+b²)TP+b²FN+FP)",
-           {"binary": Smooth(_f_beta, needs=(("tp",), ("fp", "fn")))}, aliases=("fbeta",), averaged=True),
+           {"binary": Smooth(_f_beta, needs=(("tp",), ("fp", "fn")))}, aliases=("fbeta",),
+           averaged=True, monotone=True),
     Metric("jaccard", "Overlap of alerts and positives", "TP/(TP+FP+FN)",
            {"binary": JACCARD}, aliases=("iou",), averaged=True),
     Metric("kappa", "Cohen's agreement beyond chance", "(accuracy-chance)/(1-chance)",
@@ -104,7 +110,8 @@ DECLARED = (
            {"binary": Smooth(lambda c: (RECALL.value(c) + SPECIFICITY.value(c)) / 2),
             "matrix": Pooled(lambda c: (or_zero(RECALL.value(c)), np.real(c.positives) > 0), every_class=True)}),
     Metric("youden_j", "How much more often positives alert than negatives", "recall-FPR",
-           {"binary": Smooth(lambda c: RECALL.value(c) - FPR.value(c))}, bounds=(-1, 1), aliases=("informedness",)),
+           {"binary": Smooth(lambda c: RECALL.value(c) - FPR.value(c))}, bounds=(-1, 1), aliases=("informedness",),
+           monotone=True),
     Metric("lr_positive", "Factor by which an alert raises the odds", "recall/FPR",
            {"binary": Smooth(lambda c: divide(RECALL.value(c), FPR.value(c)), True, (("tp",), ("fp",)))},
            bounds=(0, inf)),
@@ -115,9 +122,10 @@ DECLARED = (
            {"binary": Smooth(lambda c: divide(PRECISION.value(c), PREVALENCE.value(c)), True)}, bounds=(0, inf)),
     Metric("prevalence", "Share of rows that are positive", "(TP+FN)/N", {"binary": PREVALENCE}, "neither"),
     Metric("predicted_positive_rate", "Share of rows that raise an alert", "(TP+FP)/N",
-           {"binary": Share(("tp", "fp"), ("fn", "tn"))}, "neither", aliases=("alert_rate", "selection_rate")),
+           {"binary": Share(("tp", "fp"), ("fn", "tn"))}, "neither", aliases=("alert_rate", "selection_rate"),
+           monotone=True),
     Metric("alerts", "Weight of the rows that raise an alert", "TP+FP",
-           {"binary": Exact(lambda c: c.alerts)}, "neither", (0, inf)),
+           {"binary": Exact(lambda c: c.alerts)}, "neither", (0, inf), monotone=True),
     *(Metric(f"top_{k}_accuracy", f"Share of rows whose label is among the first {k} classes", f"rank<={k}",
              {"ranks": RowShare(lambda rows, k=k: rows.outcome <= k)}) for k in (2, 3, 5, 10)),  # type: ignore[misc]
     Metric("subset_accuracy", "Share of rows with exactly the right set of labels", "rows without FP or FN/N",

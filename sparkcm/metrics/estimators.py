@@ -142,19 +142,19 @@ class RowShare:
 
     condition: Callable[[Any], Array]
 
-    def _counts(self, state: RowCounts | Matrix) -> Counts:
+    def counts(self, state: RowCounts | Matrix) -> Counts:
         hit, none = self.condition(state), np.zeros(state.size)
         squares = Counts(state.sum(state.weight_sq * hit), none, state.sum(state.weight_sq * ~hit), none)
         return Counts(state.sum(state.weight * hit), none, state.sum(state.weight * ~hit), none, squares)
 
     def value(self, state: RowCounts | Matrix) -> Array:
-        return Share(("tp",), ("fn",)).value(self._counts(state))
+        return Share(("tp",), ("fn",)).value(self.counts(state))
 
     def gradient(self, state: RowCounts | Matrix) -> Array:
         return divide(self.condition(state) - self.value(state)[state.group], state.sum(state.weight)[state.group])
 
     def interval(self, state: RowCounts | Matrix, z: float) -> Interval:
-        return Share(("tp",), ("fn",)).interval(self._counts(state), z)
+        return Share(("tp",), ("fn",)).interval(self.counts(state), z)
 
 
 @dataclass(frozen=True)

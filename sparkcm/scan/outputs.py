@@ -20,7 +20,7 @@ def threshold_of(decision: str | None) -> float | None:
     return float(decision.removeprefix(THRESHOLD)) if decision and decision.startswith(THRESHOLD) else None
 
 
-def _threshold_name(threshold: float) -> str:
+def threshold_name(threshold: float) -> str:
     return THRESHOLD + repr(threshold).removesuffix(".0")
 
 
@@ -106,7 +106,7 @@ class Outputs:
         }
         # The two extra edges show whether the scores are probabilities.
         edges = sorted({*rounded.values(), *PROBABILITY})
-        decisions = tuple(Decision(_threshold_name(t), edges.index(edge) + 1, assumed) for t, edge in rounded.items())
+        decisions = tuple(Decision(threshold_name(t), edges.index(edge) + 1, assumed) for t, edge in rounded.items())
         self.measures.append(Measure("bucket", name, self._key(Key(score, "number", tuple(edges))), decisions))
 
     def _add_class_scores(self, name: str, prediction: Value | None, scores: Value, classes: tuple[str, ...]) -> None:
@@ -141,7 +141,7 @@ class Outputs:
             for threshold in thresholds or (() if prediction else (0.5,)):
                 edge = double_sql(in_precision(threshold, scores.precision))
                 above = f"filter({class_scores.classes_sql(classes)}, (c, i) -> {scores.sql}[i] >= {edge})"
-                decision = Decision(_threshold_name(threshold), assumed=not thresholds)
+                decision = Decision(threshold_name(threshold), assumed=not thresholds)
                 sets[decision] = scores.through(f"IF({scores.sql} IS NULL, NULL, {above})", ArrayType(StringType()))
         for decision, value in sets.items():
             empty = job.unscored == "negative"
@@ -158,7 +158,8 @@ class Outputs:
                 item = self._item(Measure("labels", name, decisions=(decision,)), "c", f"'{outcome}'")
                 self.items.append(f"transform(coalesce({labels}, array()), c -> {item})")
         if scores:
-            self.items.append(f"array({self._item(Measure('range', name), 'NULL', _outside_sql(scores.sql))})")
+            labelled = f"IF({actual} IS NULL, NULL, 1)"
+            self.items.append(f"array({self._item(Measure('range', name), labelled, _outside_sql(scores.sql))})")
 
     def _item(self, measure: Measure, actual: str, predicted: str, other: str = "NULL") -> str:
         if measure not in self.measures:

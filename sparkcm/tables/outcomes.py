@@ -55,7 +55,7 @@ def _of_measure(cells: pa.Table, measure: Measure, plan: Plan, run: Run) -> Iter
     if MODEL not in plan.keys:
         cells = columnar.with_columns(cells, model=measure.model)
     if measure.decisions[0].assumed:
-        cells = _probabilities_only(cells, run, "model")
+        cells = cells.filter(task.are_probabilities(cells))
     if not plan.multilabel:
         actual = columnar.rename(cells["actual"], task.names.get)
         cells = columnar.with_columns(
@@ -82,14 +82,6 @@ def _of_measure(cells: pa.Table, measure: Measure, plan: Plan, run: Run) -> Iter
     if kind in (CONFUSION, "sets"):
         yield columnar.with_columns(cells.filter(pc.invert(labelled)).drop(["predicted"]), kind="unlabelled")
         yield columnar.with_columns(cells.filter(pc.and_not(labelled, scored)), kind="unscored")
-
-
-def _probabilities_only(cells: pa.Table, run: Run, model: str) -> pa.Table:
-    if not run.task.not_probabilities:
-        return cells
-    ids, first = columnar.group_ids(cells, ["period", model])
-    pairs = zip(cells["period"].take(first).to_pylist(), cells[model].take(first).to_pylist(), strict=True)
-    return cells.filter(np.array([pair not in run.task.not_probabilities for pair in pairs], bool)[ids])
 
 
 def _prediction(output: columnar.Column, decision: Decision, run: Run) -> pa.DictionaryArray:
@@ -131,7 +123,7 @@ def _joint(cells: pa.Table, measure: Measure, run: Run) -> Iterator[pa.Table]:
     if run.job.model:  # no output from the baseline may mean no row at all, which is not a negative
         cells = cells.filter(cells["other"].is_valid())
     if measure.baseline_decisions[0].assumed:
-        cells = _probabilities_only(cells, run, "baseline")
+        cells = cells.filter(run.task.are_probabilities(cells, "baseline"))
     for own, theirs in zip(measure.decisions, measure.baseline_decisions, strict=True):
         predicted, detail = _prediction(cells["predicted"], own, run), _prediction(cells["other"], theirs, run)
         pair = columnar.with_columns(

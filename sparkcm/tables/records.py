@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from sparkcm.errors import InputError, redact
+from sparkcm.errors import InputError, redact, unknown
 from sparkcm.scan.clock import UNDATED
 from sparkcm.scan.merge import Facts
 from sparkcm.scan.plan import MODEL, Plan
@@ -71,6 +71,7 @@ def job_json(job: Job) -> str:
 def describe(job: Job, task: Task, grain: str, period: str, started: datetime, **rest: Any) -> Record:
     """A period's record; `rest` has the columns that depend on how it was made."""
     start, end = periods.bounds(period, grain)
+    outside = sorted(model for at, model in task.not_probabilities if at == period)
     return {
         "evaluation": job.name,
         "grain": grain,
@@ -85,6 +86,7 @@ def describe(job: Job, task: Task, grain: str, period: str, started: datetime, *
         "positive": task.positive,
         "negative": task.negative,
         "classes": json.dumps(task.classes, ensure_ascii=False) if task.classes else None,
+        "not_probabilities": json.dumps(outside, ensure_ascii=False) if outside else None,
         "format_version": FORMAT_VERSION,
         "sparkcm_version": __version__,
         "pyarrow_version": pa.__version__,
@@ -149,6 +151,20 @@ def _mature(job: Job, period: str, started: datetime) -> bool:
         return True
     clock = started.replace(tzinfo=UTC).astimezone(ZoneInfo(job.timezone)).replace(tzinfo=None)
     return (clock - end).days >= periods.days(job.labels.mature_after)
+
+
+def selected(stored: Sequence[Record], grain: str | None, first: str | None, last: str | None) -> list[Record]:
+    """The records of one grain, by default the latest scan's, between two dates."""
+    grain = grain or max(stored, key=lambda record: (record["scan"] != "rollup", record["started_at"]))["grain"]
+    if not (found := [record for record in stored if record["grain"] == grain]):
+        raise unknown("grain", str(grain), {record["grain"] for record in stored})
+    if grain == periods.ALL:
+        return found
+    window = periods.window(str(grain), restore(found).job.timezone, first, last)
+    if not (inside := [record for record in found if window.holds(record["period"])]):
+        names = sorted(record["period"] for record in found)
+        raise InputError(f"No results lie in those dates. There are some from {names[0]} to {names[-1]}.")
+    return inside
 
 
 def restore(records: Sequence[Record]) -> Run:

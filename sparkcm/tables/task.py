@@ -6,6 +6,10 @@ import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+import pyarrow as pa
+
+from sparkcm import columnar
 from sparkcm.errors import InputError, listing
 from sparkcm.scan.merge import Facts
 from sparkcm.scan.outputs import PROBABILITY
@@ -23,6 +27,12 @@ class Task:
     classes: tuple[str, ...] = ()  # where the job or the scores list them
     names: dict[str, str] = field(default_factory=dict)  # the class of each value in the input
     not_probabilities: frozenset[tuple[str, str]] = frozenset()  # period and model
+
+    def are_probabilities(self, rows: pa.Table, model: str = "model") -> np.ndarray:
+        """For each row, whether all of its model's scores in its period lie in 0..1."""
+        ids, first = columnar.group_ids(rows, ["period", model])
+        pairs = zip(rows["period"].take(first).to_pylist(), rows[model].take(first).to_pylist(), strict=True)
+        return np.array([pair not in self.not_probabilities for pair in pairs], bool)[ids]
 
 
 def model_of(row: dict, plan: Plan) -> str:
