@@ -7,9 +7,9 @@ from sparkcm.errors import InputError, SparkcmError
 from sparkcm.version import __version__
 
 if TYPE_CHECKING:
-    from sparkcm.api import Result, evaluate
+    from sparkcm.api import Result, evaluate, rollup
 
-__all__ = ["InputError", "Result", "SparkcmError", "__version__", "evaluate"]
+__all__ = ["InputError", "Result", "SparkcmError", "__version__", "evaluate", "rollup"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,8 +9,10 @@ from pyspark.sql import SparkSession
 from sparkcm import pipeline
 from sparkcm.result import Result
 from sparkcm.runtime import session
+from sparkcm.runtime.failures import explained
 from sparkcm.sources.inputs import Input
 from sparkcm.spec.load import load_job
+from sparkcm.store.stores import open_store
 
 
 def evaluate(
@@ -31,6 +33,22 @@ def evaluate(
     loaded = load_job(job, input=None if input is None else _named(input), **keys)
     spark = getattr(input, "sparkSession", None) or spark or session.start()
     return pipeline.evaluate(pipeline.prepare(spark, loaded, input, labels))
+
+
+def rollup(
+    output: str | os.PathLike[str],
+    *,
+    grain: str,
+    name: str = "default",
+    from_: object = None,
+    to: object = None,
+    replace: bool = False,
+    spark: SparkSession | None = None,
+) -> Result:
+    """Add the stored days of an evaluation up into `week`, `month` or a trailing window such as `28d`."""
+    first, last = (None if day is None else str(day) for day in (from_, to))
+    with explained():
+        return pipeline.rollup(open_store(spark or session.start(), output), name, grain, first, last, replace)
 
 
 def _named(given: Input) -> str:

@@ -4,12 +4,12 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import click
 from rich.console import Console, RenderableType
 
-from sparkcm.errors import InputError, SparkcmError
+from sparkcm.errors import CheckError, InputError, SparkcmError
 from sparkcm.version import __version__
 
 # The commands import Spark when they run, so that --help answers at once.
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from sparkcm.spec.job import Job
+    from sparkcm.tables.run import Run
 
 Start = Callable[[], "SparkSession"]
 
@@ -139,6 +140,83 @@ def evaluate(
     with pipeline.evaluate(prepared) as result:
         yield from terminal.render(summarise(result.tables))
         yield terminal.destination(job.output, result.tables.names)
+        exit_if_blocked(result.tables.run)
+
+
+@commands.command()
+@click.argument("job_file", metavar="JOB.toml")
+@click.option("--output", metavar="PATH", help="Where the tables are: a folder or URI, or table:NAMESPACE.")
+@click.option("--name", help="The evaluation's name.  [default: the job's]")
+@click.option("--grain", help="That of a rollup, such as week or 28d.  [default: the job's]")
+@date_options
+@with_spark
+def check(start: Start, job_file: str, grain: str | None, **flags: Any) -> Iterable[RenderableType]:
+    """Run a job's checks on its stored tables, and store the verdict.
+
+    Without dates, here or in the job, it checks the latest period.
+
+    \b
+    sparkcm check fraud.toml --date 2027-01-31
+    """
+    from sparkcm import pipeline
+    from sparkcm.report.summary import summarise
+    from sparkcm.report.terminal_decisions import verdict
+    from sparkcm.report.terminal_text import text
+
+    job = read_job(start, job_file, flags)
+    with pipeline.check(start(), job, grain) as result:
+        periods = list(result.tables.run.records)
+        yield text(f"{job.name}, {' to '.join(dict.fromkeys([periods[0], periods[-1]]))}", "bold")
+        yield from verdict(summarise(result.tables))
+        exit_if_blocked(result.tables.run)
+
+
+def exit_if_blocked(run: "Run") -> None:
+    if verdicts := {record["verdict"] for record in run.records.values() if record.get("is_blocked")}:
+        raise CheckError("A check failed." if "fail" in verdicts else "A check is inconclusive, and that blocks.")
+
+
+def stored_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    output = click.option("--output", required=True, metavar="PATH", help="Where evaluate wrote its tables.")
+    name = click.option("--name", default="default", show_default=True, help="The evaluation's name.")
+    return output(name(command))
+
+
+@commands.command()
+@stored_options
+@click.option("--grain", required=True, help="week, month, or a trailing window such as 28d; day, from stored hours.")
+@click.option("--from", "first", metavar="DATE", help="The first period, or the last day of the first window.")
+@click.option("--to", "last", metavar="DATE", help="The last period.  [default: the latest stored]")
+@click.option("--replace", is_flag=True, help="Overwrite results of another input or definition.")
+@with_spark
+def rollup(start: Start, output: str, **flags: Any) -> Iterable[RenderableType]:
+    """Add stored days up into weeks, months or trailing windows, without reading a prediction."""
+    from sparkcm import pipeline
+    from sparkcm.report import terminal
+    from sparkcm.report.summary import summarise
+    from sparkcm.store.stores import open_store
+
+    with pipeline.rollup(open_store(start(), output), **flags) as result:
+        yield from terminal.render(summarise(result.tables))
+        yield terminal.destination(output, result.tables.names)
+
+
+@commands.command()
+@stored_options
+@click.option("--html", required=True, type=click.File("w", "utf-8", atomic=True), help="The file to write.")
+@click.option("--grain", help="Which stored grain to show.  [default: that of the latest evaluate]")
+@click.option("--from", "first", metavar="DATE", help="Where the trends start.")
+@click.option("--to", "--date", "last", metavar="DATE", help="The period shown in detail.  [default: the latest]")
+@with_spark
+def report(start: Start, output: str, html: IO[str], **flags: Any) -> Iterable[RenderableType]:
+    """Write one self-contained HTML page from the stored tables."""
+    from sparkcm import pipeline
+    from sparkcm.report import terminal
+    from sparkcm.store.stores import open_store
+
+    page = pipeline.report(open_store(start(), output), **flags)
+    html.write(page)
+    yield terminal.text(f"Report in {html.name}")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -1,12 +1,15 @@
 """The whole flow: source, scan, tally, tables, store."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkcm.decisions import findings, judge
+from sparkcm.decisions.validation import validate
 from sparkcm.errors import InputError
 from sparkcm.result import Result
 from sparkcm.runtime import cluster, parcels
@@ -18,13 +21,17 @@ from sparkcm.sources.inputs import Input, open_input
 from sparkcm.sources.labels import join_labels
 from sparkcm.sources.pruning import partition_filter
 from sparkcm.sources.source import Source
-from sparkcm.spec.job import Job
+from sparkcm.spec.job import Job, require
+from sparkcm.store import history
+from sparkcm.store.base import Store
 from sparkcm.store.stores import open_store
-from sparkcm.tables import records
+from sparkcm.tables import records, rollup_plan
 from sparkcm.tables.access import Computed
 from sparkcm.tables.counts import count_tables
 from sparkcm.tables.outcomes import decide
-from sparkcm.tables.schemas import COUNT_TABLES
+from sparkcm.tables.rollup import roll_up
+from sparkcm.tables.schemas import COUNT_TABLES, SCORE_TABLES
+from sparkcm.tables.score_pass import confirm, score_pass
 from sparkcm.tables.task import resolve_task
 
 log = logging.getLogger("sparkcm")
@@ -47,7 +54,7 @@ def prepare(spark: SparkSession, job: Job, predictions: Input | None = None, lab
     if (predictions := job.input if predictions is None else predictions) is None:
         raise InputError("Name the predictions with --input.")
     log.info("Opening the input")
-    job = job.pinned()
+    validate(job := job.pinned())
     cluster.ship_package(spark)
     source = open_input(spark, predictions, job.format, job.options, partial(partition_filter, spark, job))
     inputs = [source]
@@ -55,6 +62,8 @@ def prepare(spark: SparkSession, job: Job, predictions: Input | None = None, lab
         inputs.append(open_input(spark, job.labels.input if labels is None else labels))
         source = join_labels(source, inputs[-1], job)
     plan, locations = make_plan(source, job), [each.location for each in inputs if each.location]
+    if job.findings:
+        findings.candidate_plan(source, plan, job)  # refuses an unknown column now, not after the first scan
     for location in locations if job.output else ():
         open_store(spark, job.output or "", job.output_format).check_apart(location)
     no_arrow = "the job asks for it" if job.scan == "spark" else arrow_scan.obstacle(source, plan)
@@ -64,17 +73,12 @@ def prepare(spark: SparkSession, job: Job, predictions: Input | None = None, lab
 @explained()
 def evaluate(prepared: Prepared) -> Result:
     job, source, plan, started = prepared.job, prepared.source, prepared.plan, records.now()
-    cached: list[DataFrame] = []
-    with ExitStack() as on_failure:
-
-        def keep(frame: DataFrame) -> DataFrame:
-            cached.append(on_failure.enter_context(cluster.kept(frame)))
-            return frame
-
+    with _keeping() as (keep, cached):
         log.info("Counting")
         tally = keep(merge.count(source, plan, use_arrow=not prepared.no_arrow))
         facts = merge.facts(tally, plan)
         task = resolve_task(job, plan, facts)
+        scored = bool(plan.scores and job.curve_groupings)
         run = records.of_scan(
             job,
             plan,
@@ -85,15 +89,76 @@ def evaluate(prepared: Prepared) -> Result:
             scan="spark" if prepared.no_arrow else "arrow",
             scan_reason=prepared.no_arrow or None,
             spark_version=source.spark.version,
-            tables=",".join(table.name for table in COUNT_TABLES),
+            tables=",".join(table.name for table in (*COUNT_TABLES, *SCORE_TABLES * scored)),
         )
         counts = parcels.transform(
             parcels.of_kind(tally, merge.CELLS),
             lambda parcel: (made for cells in decide(parcel.table, plan, run) for made in count_tables(cells, run)),
         )
-        result = Result(Computed(run, keep(counts)), cached, prepared.inputs)
+        packed = keep(counts)
+        if scored:
+            log.info("Ranking the scores")
+            curves = keep(score_pass(source, plan, not prepared.no_arrow, facts, run))
+            confirm(curves, plan, facts, run)
+            packed = packed.union(curves)
+        weak = findings.find(source, plan, run, keep) if job.findings else None
+        store = open_store(source.spark, job.output, job.output_format) if job.output and job.looks_back else None
+        tables = judge.decide(Computed(run, packed), history.earlier(store, run), keep, weak)
+        result = Result(tables, cached, prepared.inputs)
         if job.output:
             log.info("Writing the tables")
             result.write(job.output)
-        on_failure.pop_all()
     return result
+
+
+@explained()
+def check(spark: SparkSession, job: Job, grain: str | None = None) -> Result:
+    """Judge stored tables by a job's checks, and replace their `checks` and their verdict."""
+    require(job.checks, "The job has no checks. Add [[checks]] to it.")
+    require(job.output, "Say where the tables are with --output.")
+    validate(job := job.pinned())
+    cluster.ship_package(spark)
+    store = open_store(spark, job.output or "", job.output_format)
+    stored = history.requested(store, job, grain)
+    with _keeping() as (keep, cached):
+        tables = judge.recheck(stored, history.earlier(store, stored.run), keep)
+        store.write(tables, only=["checks"])
+    return Result(tables, cached)
+
+
+@explained()
+def rollup(store: Store, name: str, grain: str, first: str | None, last: str | None, replace: bool = False) -> Result:
+    """Write longer periods from the stored ones."""
+    cluster.ship_package(store.spark)
+    members = rollup_plan.members(store.evaluation(name), grain, first, last)
+    stored = store.open(list({part["period"]: part for parts in members.values() for part in parts}.values()))
+    run = rollup_plan.rolled_up(members, stored.run, grain, store.spark.version)
+    log.info("Adding up %d periods", len(stored.run.records))
+    with _keeping() as (keep, cached):
+        tables = judge.decide(Computed(run, keep(roll_up(stored, members, run))), history.earlier(store, run), keep)
+        store.write(tables, replace)
+    return Result(tables, cached)
+
+
+@explained()
+def report(store: Store, name: str, grain: str | None, first: str | None, last: str | None) -> str:
+    """The page for some stored periods."""
+    from sparkcm.report.html import render_report  # its libraries are slow to import
+
+    cluster.ship_package(store.spark)
+    log.info("Reading the tables")
+    return render_report(store.open(records.selected(store.evaluation(name), grain, first, last)))
+
+
+@contextmanager
+def _keeping() -> Iterator[tuple[judge.Keep, list[DataFrame]]]:
+    """A function that caches a frame, and the list of those cached. A failure releases them."""
+    cached: list[DataFrame] = []
+    with ExitStack() as on_failure:
+
+        def keep(frame: DataFrame) -> DataFrame:
+            cached.append(on_failure.enter_context(cluster.kept(frame)))
+            return frame
+
+        yield keep, cached
+        on_failure.pop_all()

@@ -1,0 +1,143 @@
+"""Which stored periods make up each longer one, and whether they may be added."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from sparkcm.errors import InputError
+from sparkcm.spec import limits, periods
+from sparkcm.spec.job import Job, require, segment_by
+from sparkcm.tables import records
+from sparkcm.tables.run import Record, Run
+from sparkcm.tables.schemas import COUNT_TABLES, SCORE_TABLES
+
+ROW_COUNTS = ("n_rows", "n_unlabelled", "n_unscored", "n_unscored_positive")
+
+
+def members(stored: Sequence[Record], grain: str, first: str | None, last: str | None) -> dict[str, list[Record]]:
+    """For each period of the rollup, the stored days in it; or hours, if no days are stored."""
+    trailing = re.fullmatch(r"[1-9]\d{0,3}d", grain)
+    require(
+        trailing or grain in ("day", "week", "month"), f"Unknown grain {grain!r}. Give week, month, or days as in 28d."
+    )
+    grains = {record["grain"] for record in stored}
+    source = "day" if "day" in grains and grain != "day" else "hour"
+    require(
+        source in grains, f"A rollup adds up days or hours, and this evaluation has only {', '.join(sorted(grains))}."
+    )
+    by_day: dict[datetime, list[Record]] = {}
+    for record in stored:
+        if record["grain"] == source:
+            by_day.setdefault(record["period_start"].replace(hour=0, minute=0), []).append(record)
+
+    window = periods.window("day" if trailing else grain, "UTC", first, last)
+    end = window.end or max(by_day) + periods.DAY
+    start = window.start or (end - periods.DAY if trailing else min(by_day))  # by default, only the latest window
+    wanted = dict.fromkeys(periods.period_of(day, grain) for day in _days(start, end))
+    require(len(wanted) <= limits.PERIODS, f"A rollup has at most {limits.PERIODS:,} periods. Narrow --from and --to.")
+    found = {
+        period: [r for day in _days(*periods.bounds(period, grain)) for r in by_day.get(day, ())] for period in wanted
+    }
+    require(
+        any(found.values()), f"No results lie in those dates. There are some from {min(by_day):%F} to {max(by_day):%F}."
+    )
+    return {period: parts for period, parts in found.items() if parts}
+
+
+def _days(start: datetime | None, end: datetime | None) -> list[datetime]:
+    return [start + i * periods.DAY for i in range((end - start).days)] if start and end else []
+
+
+def rolled_up(parts: dict[str, list[Record]], source: Run, grain: str, spark_version: str) -> Run:
+    """The run of a rollup. It has the groupings that all its parts have."""
+    stored = list(source.records.values())
+    jobs = [records.restore([record]).job for record in {record["job"]: record for record in stored}.values()]
+    groupings, curves = (
+        [g for g in of(source.job) if all(g in of(job) for job in jobs)] for of in (_groupings, _curves)
+    )
+    used = {name for grouping in groupings for name in grouping}
+    for record in stored:
+        _require_alike(record, stored[-1], used)
+    scored = all("score_histogram" in record["tables"].split(",") for record in stored) and bool(curves)
+    job = replace(
+        source.job,
+        segments=tuple(map(segment_by, groupings)),
+        curves=tuple(map(segment_by, curves)) if scored else False,
+        fairness=tuple(each for each in source.job.fairness if source.job.grouping(each.segment_by) in groupings),
+        findings=None,  # they need the rows
+        checks=(),  # their bounds were set for the stored grain
+    )
+    negatives = [record["negative"] for record in stored if record["negative"] != f"not {record['positive']}"]
+    improbable = {(p, m) for p, some in parts.items() for r in some for m in json.loads(r["not_probabilities"] or "[]")}
+    task = replace(
+        source.task,
+        negative=negatives[-1] if negatives else source.task.negative,
+        not_probabilities=frozenset(improbable),
+    )
+    started = records.now()
+    shared = {
+        "run_id": records.new_run_id(started),
+        "input": f"rollup of {source.grain}s",
+        "scan": "rollup",
+        "spark_version": spark_version,
+        "tables": ",".join(table.name for table in (*COUNT_TABLES, *SCORE_TABLES * scored)),
+    }
+    described = {
+        period: records.describe(job, task, grain, period, started, **shared, **_totals(period, grain, some, source))
+        for period, some in parts.items()
+    }
+    return Run(job, task, grain, described)
+
+
+def _groupings(job: Job) -> list[tuple[str, ...]]:
+    return job.groupings
+
+
+def _curves(job: Job) -> list[tuple[str, ...]]:
+    return job.curve_groupings
+
+
+def _require_alike(one: Record, other: Record, segments: set[str]) -> None:
+    def meaning(record: Record) -> dict[str, object]:
+        job = json.loads(record["job"])
+        thresholds = {
+            name: sorted(model.get("thresholds", ())) for name, model in {"": job, **job.get("models", {})}.items()
+        }
+        return json.loads(record["definition"]) | {
+            **{key: record[key] for key in ("task", "positive", "classes", "format_version")},
+            **{f"derive.{name}": job.get("derive", {}).get(name) for name in segments},
+            "thresholds": thresholds,
+            "compare": [job.get("compare", {}).get(key) for key in ("baseline", "row_id")],
+        }
+
+    if one["job"] == other["job"] and all(one[key] == other[key] for key in ("task", "positive", "classes")):
+        return
+    before, after = meaning(one), meaning(other)
+    if changed := [key for key in sorted(before | after) if before.get(key) != after.get(key)]:
+        raise InputError(
+            f"{one['period']} and {other['period']} differ in {', '.join(changed)}, so they cannot be added. "
+            f"Evaluate them again with one job, or narrow --from and --to."
+        )
+
+
+def _totals(period: str, grain: str, parts: list[Record], source: Run) -> Record:
+    start, end = periods.bounds(period, grain)
+    expected = [periods.period_of(day, "day") for day in _days(start, end)]
+    if source.grain == "hour" and start and end:
+        zone = ZoneInfo(source.job.timezone)
+        first, last = (edge.replace(tzinfo=zone).astimezone(UTC) for edge in (start, end))
+        hours = (first + timedelta(hours=i) for i in range((last - first) // timedelta(hours=1)))
+        expected = [periods.period_of(hour.astimezone(zone), "hour") for hour in hours]
+    have = {part["period"] for part in parts}
+    missing = dict.fromkeys(name[:10] for name in expected if name not in have)
+    immature = dict.fromkeys(part["period"][:10] for part in parts if not part["is_mature"])
+    totals = {name: sum(part[name] for part in parts) for name in ROW_COUNTS}
+    return totals | {
+        "label_coverage": sum(part["label_coverage"] * part["n_rows"] for part in parts) / totals["n_rows"],
+        "missing_days": ",".join(missing),
+        "immature_days": ",".join(immature),
+        "is_mature": not immature and not missing,
+    }
