@@ -20,6 +20,12 @@ class InputError(SparkcmError):
     exit_status = 2
 
 
+class CheckError(SparkcmError):
+    """The command did its work, and a check blocks."""
+
+    exit_status = 3
+
+
 def redact(text: str) -> str:
     """Hide passwords and signed query strings in any URI inside the text."""
     text = re.sub(r"(://)[^\s/@:\"']*:[^\s@\"']+@", r"\1***@", text)

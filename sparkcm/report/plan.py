@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from sparkcm.errors import redact
-from sparkcm.report.terminal import text
+from sparkcm.report.terminal_text import text
 from sparkcm.scan.plan import Plan
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import Job, segment_by

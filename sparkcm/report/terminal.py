@@ -2,35 +2,16 @@
 
 from collections.abc import Iterator
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from sparkcm.errors import redact
-from sparkcm.report.summary import HEADLINES, RANKED_BY, Row, Summary
+from sparkcm.report.summary import HEADLINES, RANKED_BY, Summary
+from sparkcm.report.terminal_decisions import comparisons, fairness, findings, verdict
+from sparkcm.report.terminal_text import estimate, grid, text, title
 from sparkcm.spec.periods import ALL
 
 MOST_MATRIX_CLASSES = 8
-
-
-def text(value: object, style: str = "") -> Text:
-    """Users' text stays text: no markup, and no control characters for the terminal to obey."""
-    return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value)), style)
-
-
-def grid(*headings: object, left: int = 1) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for i, heading in enumerate(headings):
-        table.add_column(text(heading), justify="left" if i < left else "right", overflow="fold")
-    return table
-
-
-def estimate(row: Row, metric: str) -> str:
-    value, lower, upper = (row.get(metric + end) for end in ("", "_lower", "_upper"))
-    return (
-        "undefined" if value is None else f"{value:.3f}" + ("" if lower is None else f" ({lower:.3f} to {upper:.3f})")
-    )
 
 
 def render(summary: Summary) -> Iterator[RenderableType]:
@@ -40,14 +21,11 @@ def render(summary: Summary) -> Iterator[RenderableType]:
     latest = f" (the latest of {len(run.records)} periods)" if len(run.records) > 1 else ""
     period = "" if summary.period == ALL else f", {summary.period}{latest}"
     yield text(f"{run.job.name}{period}: {record['n_rows']:,} rows, {run.task.kind}{positive}", "bold")
-    for section in (_confusion, _headlines, _scores, _operating_points, _weakest, _left_out):
+    measured = (_confusion, _headlines, _scores, _operating_points, _weakest)
+    for section in (*measured, comparisons, fairness, findings, _left_out, verdict):
         if parts := list(section(summary)):
             yield ""
             yield from parts
-
-
-def _title(row: Row) -> str:
-    return f"{row['model']}, {row['decision']}"
 
 
 def _confusion(summary: Summary) -> Iterator[RenderableType]:
@@ -55,7 +33,7 @@ def _confusion(summary: Summary) -> Iterator[RenderableType]:
         return
     first, task = summary.metrics[0], summary.run.task
     cells = {
-        (row["actual"], row["predicted"]): row["weight"] for row in summary.confusion if _title(row) == _title(first)
+        (row["actual"], row["predicted"]): row["weight"] for row in summary.confusion if title(row) == title(first)
     }
     if task.kind == "binary":
         pairs = [
@@ -70,12 +48,12 @@ def _confusion(summary: Summary) -> Iterator[RenderableType]:
     weighted = ", weighted" * bool(summary.run.job.weight)
     if len(classes) <= MOST_MATRIX_CLASSES and abs(sum(cells.values()) - first["weight"]) <= 1e-9 * first["weight"]:
         classes = [label for label in task.classes if label in classes and task.kind != "binary"] or classes
-        yield text(f"Confusion matrix ({_title(first)}{weighted})", "bold")
+        yield text(f"Confusion matrix ({title(first)}{weighted})", "bold")
         table = grid("", *(f"predicted {label}" for label in classes))
         for actual in classes:
             table.add_row(text(f"actual {actual}"), *(f"{cells.get((actual, each), 0):,.0f}" for each in classes))
     else:
-        yield text(f"Most confused of {first['n_classes']:,} classes ({_title(first)}{weighted})", "bold")
+        yield text(f"Most confused of {first['n_classes']:,} classes ({title(first)}{weighted})", "bold")
         table = grid("actual", "predicted", "rows", left=2)
         for (actual, predicted), weight in [item for item in cells.items() if item[0][0] != item[0][1]][:8]:
             table.add_row(text(actual), text(predicted), f"{weight:,.0f}")
@@ -87,7 +65,7 @@ def _headlines(summary: Summary) -> Iterator[RenderableType]:
     if not rows:
         yield text("The scores are not probabilities, so no threshold was assumed. Give --threshold for counts.")
     for start in range(0, len(rows), 2):
-        table = grid(f"{summary.run.job.confidence:.0%} intervals", *map(_title, rows[start : start + 2]))
+        table = grid(f"{summary.run.job.confidence:.0%} intervals", *map(title, rows[start : start + 2]))
         for metric in (*HEADLINES[kind], *["majority_accuracy"] * (kind != "multilabel")):
             table.add_row(metric, *(estimate(row, metric) for row in rows[start : start + 2]))
         yield from [""] * bool(start)
@@ -130,14 +108,14 @@ def _weakest(summary: Summary) -> Iterator[RenderableType]:
         table = grid("Weakest segments", *[""] * several, "rows", metric, left=1 + several)
         for row in summary.weakest:
             name = text(f"{row['segment_by']}: {row['segment']}")
-            table.add_row(name, *[text(_title(row))] * several, f"{row['n']:,}", estimate(row, metric))
+            table.add_row(name, *[text(title(row))] * several, f"{row['n']:,}", estimate(row, metric))
         yield table
 
 
 def _left_out(summary: Summary) -> Iterator[RenderableType]:
     records, job = list(summary.run.records.values()), summary.run.job
     unlabelled, unscored = (sum(record[name] or 0 for record in records) for name in ("n_unlabelled", "n_unscored"))
-    gaps = {"without a label": unlabelled, "without a time": records[0]["n_undated"]}
+    gaps = {"without a label": unlabelled, "without a time": records[0].get("n_undated")}
     gaps["without a prediction or score"] = unscored * (job.unscored != "negative")
     yield text("Rows left out: " + (", ".join(f"{n:,} {why}" for why, n in gaps.items() if n) or "none"))
     if unscored and job.unscored == "negative":

@@ -2,21 +2,22 @@
 
 import itertools
 from dataclasses import replace
+from typing import TypeVar
 
 from pyspark.sql.types import StringType
 
-from sparkcm.errors import InputError
 from sparkcm.scan import values
 from sparkcm.scan.buckets import in_precision
 from sparkcm.scan.clock import Clock
 from sparkcm.scan.outputs import Outputs
-from sparkcm.scan.plan import ACTUAL, MODEL, PERIOD, Decision, Key, Measure, Plan
+from sparkcm.scan.plan import ACTUAL, MODEL, PERIOD, Key, Measure, Plan
 from sparkcm.sources.columns import Columns, Value
 from sparkcm.sources.labels import LABEL
 from sparkcm.sources.pruning import date_terms
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import Bands, Grouping, Job, require
 
+T = TypeVar("T")
 BASELINE = "baseline"  # the key that holds the baseline's output for the same row id
 
 
@@ -95,17 +96,16 @@ def _segment_key(columns: Columns, name: str) -> Key:
 
 
 def _joint_measures(measures: list[Measure], job: Job, by_row_id: bool) -> list[Measure]:
-    """For each model scored on the same rows as the baseline, the joint count of their first outputs."""
+    """For each model scored on the same rows as the baseline, the joint count of their outputs."""
     baseline = job.compare.baseline
-    firsts = {m.model: m for m in reversed(measures) if m.kind in ("class", "bucket") and m.decisions}
-    if not baseline or not firsts or (job.model and not by_row_id):
+    outputs = [measure for measure in measures if measure.kind in ("class", "bucket") and measure.decisions]
+    if not baseline or not outputs or (job.model and not by_row_id):
         return []
     if job.model:
-        (own,) = firsts.values()
+        own = outputs[0]
         return [replace(own, kind="joint", other=BASELINE, baseline=baseline, baseline_decisions=own.decisions)]
-    base = firsts.pop(baseline)
-    if not firsts:
-        raise InputError("A baseline needs another model to compare with. Add one in [models], or a --model column.")
+    # Thresholds meet thresholds and predictions meet predictions, where the baseline has both.
+    bases = [measure for measure in outputs if measure.model == baseline]
     return [
         replace(
             own,
@@ -114,10 +114,12 @@ def _joint_measures(measures: list[Measure], job: Job, by_row_id: bool) -> list[
             baseline=baseline,
             baseline_decisions=counterparts(own.decisions, base.decisions),
         )
-        for own in firsts.values()
+        for own in outputs
+        if own.model != baseline
+        for base in [next((base for base in bases if base.kind == own.kind), bases[0])]
     ]
 
 
-def counterparts(own: tuple[Decision, ...], baseline: tuple[Decision, ...]) -> tuple[Decision, ...]:
+def counterparts(own: tuple[T, ...], baseline: tuple[T, ...]) -> tuple[T, ...]:
     """Thresholds are compared in the order listed if both models have as many, else all with the baseline's first."""
     return baseline if len(own) == len(baseline) else baseline[:1] * len(own)

@@ -10,7 +10,7 @@ from sparkcm.errors import InputError, unknown
 from sparkcm.metrics.catalog import find
 from sparkcm.spec import limits, periods
 from sparkcm.spec.conditions import Condition
-from sparkcm.spec.decisions import Check, Compare, Fairness, Findings
+from sparkcm.spec.decisions import Check, Compare, Fairness, Findings, Inconclusive
 
 OVERALL = "overall"
 Grouping = tuple[str, ...]
@@ -163,6 +163,7 @@ class Job:
     fairness: tuple[Fairness, ...] = ()
     findings: Findings | None = None
     checks: tuple[Check, ...] = ()
+    inconclusive: Inconclusive = "block"
 
     def __post_init__(self) -> None:
         require(self.label or self.labels.input, "Name the column of true labels with --label.")
@@ -231,6 +232,11 @@ class Job:
         for grouping in set(chosen) - set(self.groupings):
             raise unknown("grouping in curves", segment_by(grouping), map(segment_by, self.groupings))
         return chosen
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether anything is held against the previous period."""
+        return self.compare.previous or any(check.against == "previous" for check in self.checks)
 
     @property
     def window(self) -> periods.Window:

@@ -101,4 +101,4 @@ class Computed(Tables):
 
     def transform(self, names: Sequence[str], make: Make) -> DataFrame:
         run = self.run
-        return parcels.transform(parcels.of_kind(self.parcels, *names), lambda each: make(each.kind, run.complete(each)))
+        return parcels.transform(parcels.of_kind(self.parcels, *names), lambda p: make(p.kind, run.complete(p)))

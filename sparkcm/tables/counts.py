@@ -39,6 +39,11 @@ class Cells:
     def total(self, name: str = "n") -> np.ndarray:
         return columnar.add_up(self.group, self[name], self.size)
 
+    @cached_property
+    def counted(self) -> "Cells":
+        """The cells that hold each row of the metrics once."""
+        return self.where("kind", "sets" if self.run.task.kind == "multilabel" else CONFUSION)
+
     def integers(self, column: str) -> np.ndarray:
         return columnar.lookup(self.table[column], lambda text: int(text or 0), float)
 
@@ -65,14 +70,14 @@ class Cells:
 def count_tables(table: pa.Table, run: Run) -> Iterator[Parcel]:
     ids, first = columnar.group_ids(table, DECISION_KEYS)
     cells, keys, task = Cells(table, ids, len(first), run), table.select(DECISION_KEYS).take(first), run.task
-    counted = cells.where("kind", "sets" if task.kind == "multilabel" else CONFUSION)
+    counted = cells.counted
     is_confusion = columnar.lookup(table["kind"], lambda kind: kind == CONFUSION, bool)
     yield from table_parcels(
         CONFUSION, table.select([*DECISION_KEYS, "actual", "predicted", *SUMS]).filter(is_confusion)
     )
     yield from table_parcels("extra_counts", table.filter(~is_confusion))
 
-    states, classes, labels, support = (_label_sets if task.kind == "multilabel" else _one_label)(cells, counted)
+    states, classes, labels, support = summarise(cells)
     n, unscored = counted.total(), cells.where("kind", "unscored")
     columns: dict[str, Any] = {
         "task": task.kind,
@@ -98,6 +103,10 @@ def outcomes(counts: Counts) -> dict[str, np.ndarray]:
 
 # The states of the metrics; then each class's counts, its name and its number of rows.
 Summary = tuple[dict[State, Any], ClassCounts, pa.Array, np.ndarray]
+
+
+def summarise(cells: Cells) -> Summary:
+    return (_label_sets if cells.run.task.kind == "multilabel" else _one_label)(cells, cells.counted)
 
 
 def _one_label(cells: Cells, confusion: Cells) -> Summary:

@@ -1,0 +1,1 @@
+"""From tables to decisions: comparisons, fairness, findings and checks."""

@@ -1,0 +1,176 @@
+"""`checks`: pass where the interval meets the condition, fail where chance cannot excuse it, else inconclusive."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkcm import columnar
+from sparkcm.decisions.comparisons import Contrast, against_baseline, against_previous
+from sparkcm.decisions.evidence import Estimates, Evidence, equals
+from sparkcm.decisions.statistics import Estimate, z_among
+from sparkcm.metrics.counts import Array
+from sparkcm.metrics.definitions import METRICS
+from sparkcm.metrics.intervals import Interval
+from sparkcm.scan.outputs import threshold_of
+from sparkcm.scan.text import segment_name
+from sparkcm.spec.decisions import Check
+from sparkcm.spec.job import Job, segment_by
+from sparkcm.tables.run import Run
+
+VERDICTS = PASS, INCONCLUSIVE, FAIL = ("pass", "inconclusive", "fail")  # from best to worst
+
+
+@dataclass(frozen=True)
+class Ruling:
+    value: Array
+    lower: Array
+    upper: Array
+    verdict: Array  # positions in VERDICTS
+
+
+def rule(check: Check, of: Estimate | Contrast, confidence: float, among: Any, slack: Interval | None = None) -> Ruling:
+    """Judge estimates, each one of `among`. `slack` is how far below and above the value may be for want of exactness.
+
+    A pass needs no correction for their number, since every one of them must pass.
+    """
+    condition, (below, above) = check.condition, slack or (0, 0)
+    least, most = METRICS[condition.metric].bounds
+    limits = (least - most, most - least) if check.against else (least, most)
+
+    def ends(interval: Interval) -> list[Array]:
+        # Rounded, so that 0.9 - 0.8 is at least 0.1.
+        return [np.round(end.clip(*limits), 12) for end in (interval[0] - below, interval[1] + above)]
+
+    lower, upper = ends(of.interval(z_among(confidence)))
+    named = {f"{condition.metric}_lower": [lower], f"{condition.metric}_upper": [upper]}.get(condition.column)
+    if check.judge == "value":
+        shown = excusable = named or ends((of.value, of.value))
+    else:
+        shown, excusable = named or [lower, upper], ends(of.strict_interval(z_among(confidence, among)))
+    passes = np.all([condition.holds(end) for end in shown], axis=0)
+    fails = np.all([~condition.holds(end) & ~np.isnan(end) for end in excusable], axis=0)
+    return Ruling(of.value, lower, upper, np.where(passes, 0, 1 + fails))
+
+
+def blocks(check: Check, job: Job) -> bool:
+    return (check.inconclusive or job.inconclusive) == "block"
+
+
+def checks(now: Evidence, before: Evidence, check: Check, no_previous: Mapping[str, str]) -> pa.Table | None:
+    """The check's rows, from every segment of its grouping. `no_previous` says why a period's predecessor is unfit."""
+    run, metric = now.run, METRICS[check.condition.metric]
+    found: Estimates | Contrast | None
+    if check.against == "baseline":
+        found = against_baseline(now, metric, check.class_label)
+    elif check.against == "previous":
+        found = against_previous(now, before, metric, check.class_label)
+    else:
+        found = now.estimates(metric, check.class_label)
+    if not found:
+        return None
+    own = found.own if isinstance(found, Contrast) else found
+    if not (chosen := _chosen(check, own)).any():
+        return None
+    period = columnar.codes(own.keys["period"])[0]
+    among = np.bincount(period, chosen).astype(int)[period]
+    if isinstance(found, Contrast):
+        ruling = rule(check, found, run.job.confidence, among, found.slack)
+    else:
+        ruling = rule(check, own.estimate, run.job.confidence, among, (own.below, own.above))
+
+    def obstacle(period: str | None) -> str:
+        if period and not run.records[period]["is_mature"]:
+            return "labels may still arrive for this period"
+        return no_previous.get(period or "", "") if check.against == "previous" else ""
+
+    obstacles = columnar.lookup(own.keys["period"], obstacle, object)
+    if isinstance(found, Contrast):
+        absent = f"the {'baseline' if check.against == 'baseline' else 'period before'} has no such rows"
+        obstacles[(obstacles == "") & (found.other.n == 0)] = absent
+    verdict = np.where(obstacles == "", ruling.verdict, VERDICTS.index(INCONCLUSIVE))[chosen]
+    value, lower, upper, among = (each[chosen] for each in (ruling.value, ruling.lower, ruling.upper, among))
+    lower, upper = (np.where(lower == upper, np.nan, end) for end in (lower, upper))
+    facts = zip(*(each.tolist() for each in (verdict, value, lower, upper, among, obstacles[chosen])), strict=True)
+    return columnar.with_columns(
+        own.keys.filter(chosen),
+        **_described(check),
+        value=value,
+        value_lower=lower,
+        value_upper=upper,
+        bound=np.full(len(value), check.condition.bound),
+        n=own.n[chosen].astype(np.int64),
+        n_judged=among,
+        verdict=columnar.coded(verdict, pa.array(VERDICTS)),
+        is_blocking=verdict >= VERDICTS.index(INCONCLUSIVE if blocks(check, run.job) else FAIL),
+        reason=pa.array(_reasons(check, run.job.confidence, facts), pa.string()),
+    )
+
+
+def _chosen(check: Check, rows: Estimates) -> Array:
+    chosen = rows.n >= check.min_rows
+    if check.model is not None:
+        chosen &= equals(rows.keys["model"], check.model)
+    if check.segment is not None:
+        chosen &= equals(columnar.rename(rows.keys["segment_key"], segment_name), check.segment)
+    if check.threshold is not None:
+        chosen &= columnar.lookup(rows.keys["decision"], threshold_of, float) == check.threshold
+    return chosen
+
+
+def _described(check: Check) -> dict[str, str]:
+    return {
+        "check_name": check.title,
+        "requirement": check.require.strip(),
+        "against": check.against or "",
+        "metric": check.condition.metric,
+    }
+
+
+def _reasons(check: Check, confidence: float, facts: Iterator[tuple[Any, ...]]) -> Iterator[str]:
+    condition = check.condition
+    other = {"baseline": "the baseline", "previous": "the period before"}.get(check.against or "")
+    subject = f"The difference in {condition.metric} from {other}" if other else condition.metric
+    end = condition.column.removeprefix(condition.metric).strip("_")
+    goal = f"{f'{end} bound ' if end else ''}{condition.operator} {condition.bound:g}"
+    for verdict, value, lower, upper, among, obstacle in facts:
+        told = f"{subject} is {'undefined' if isnan(value) else format(value, '.4g')}"
+        told += "" if isnan(lower) else f" ({100 * confidence:g}% interval {lower:.4g} to {upper:.4g})"
+        if obstacle:
+            yield f"{told}, and cannot be judged: {obstacle}."
+        elif VERDICTS[verdict] == PASS:
+            yield f"{told}, which meets {goal}."
+        elif VERDICTS[verdict] == FAIL:
+            beyond = f" by more than chance explains among {among:,}" * (among > 1 and check.judge == "interval")
+            yield f"{told}, which misses {goal}{'' if isnan(lower) else beyond}."
+        elif isnan(value):
+            yield f"{told}: the segment lacks the rows that it needs."
+        elif isnan(lower):
+            yield f'{told}, with too few rows or errors for an interval. judge = "value" needs none.'
+        elif condition.holds(value):
+            yield f"{told}, which is too uncertain to show {goal}."
+        else:
+            yield f"{told}, which misses {goal}, but perhaps by chance{f' among {among:,}' * (among > 1)}."
+
+
+def unmatched(check: Check, run: Run, period: str, model: str) -> dict[str, Any]:
+    """The row of a check that found nothing to judge."""
+    whose = f" of the model {model!r}" * bool(model)
+    return _described(check) | {
+        "period": period,
+        "model": model,
+        "segment_by": segment_by(run.job.grouping(check.segment_by)),
+        "segment_key": "{}",
+        "decision": "",
+        "class_label": check.class_label or "",
+        "bound": check.condition.bound,
+        "n": 0,
+        "n_judged": 0,
+        "verdict": INCONCLUSIVE,
+        # Allowing doubt about a few rows is not allowing a check that never runs.
+        "is_blocking": True,
+        "reason": f"The check matches no rows{whose}. Check its metric, grouping, segment, class and min_rows.",
+    }

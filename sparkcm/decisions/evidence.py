@@ -1,0 +1,178 @@
+"""Any metric of some whole segments, rebuilt from their stored counts so that its interval can be of any level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkcm import columnar
+from sparkcm.decisions.statistics import Estimate, Normal, Proportion, pick
+from sparkcm.metrics.catalog import metrics_over
+from sparkcm.metrics.counts import Array, Counts
+from sparkcm.metrics.definitions import Metric, State
+from sparkcm.metrics.estimators import RowShare, Share
+from sparkcm.metrics.intervals import z_score
+from sparkcm.scan.plan import SEGMENT_KEYS
+from sparkcm.tables.counts import Cells, Summary, summarise
+from sparkcm.tables.outcomes import CELL_KEYS, CONFUSION, DECISION_KEYS
+from sparkcm.tables.run import Run
+
+SCORES, MACRO = "score_metrics", "(macro)"
+ROW_KEYS = (*DECISION_KEYS, "class_label")
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One metric, for each row of `keys`."""
+
+    keys: pa.Table  # ROW_KEYS
+    n: Array
+    estimate: Estimate
+    # How far binned scores may have moved the value.
+    below: Array
+    above: Array
+
+    def take(self, index: Array) -> "Estimates":
+        """These rows; where the index is -1, an undefined value under arbitrary keys."""
+        n, below, above = (pick(values, index, 0) for values in (self.n, self.below, self.above))
+        return Estimates(self.keys.take(index.clip(0)), n, self.estimate.take(index), below, above)
+
+
+def equals(column: columnar.Column, text: str) -> Array:
+    return columnar.lookup(column, lambda each: each == text, bool)
+
+
+def match(left: pa.Table, right: pa.Table, keys: Sequence[str]) -> Array:
+    """For each row on the left, the row on the right with the same keys, or -1."""
+    both = columnar.concat(columnar.encoded(side.select(keys), keys) for side in (left, right))
+    ids, first = columnar.group_ids(both, keys)
+    found = np.full(len(first), -1)
+    found[ids[left.num_rows :]] = np.arange(right.num_rows)
+    return found[ids[: left.num_rows]]
+
+
+def essentials(name: str, rows: pa.Table, run: Run) -> pa.Table:
+    """What Evidence needs of the rows of `confusion`, `extra_counts` or `score_metrics`, in one form for any source."""
+    if name != SCORES:
+        blanks = {"kind": CONFUSION, "baseline": "", "baseline_decision": "", "detail": ""} if name == CONFUSION else {}
+        return columnar.encoded(columnar.with_columns(rows, **blanks).select([*CELL_KEYS, *columnar.SUMS]), CELL_KEYS)
+    values = {metric.name: columnar.numbers(rows[metric.name]) for metric in metrics_over("scores")}
+    auc = values["roc_auc"]
+    lower, upper, least, most = (columnar.numbers(rows[f"roc_auc_{end}"]) for end in ("lower", "upper", "min", "max"))
+    # The wider half, since the other may have been cut off at 0 or 1. Averages over classes have no interval.
+    error = np.maximum(auc - lower, upper - auc) / z_score(run.job.confidence)
+    averaged = columnar.lookup(rows["class_label"], lambda label: label in (MACRO, "(weighted)"), bool)
+    keys = [*SEGMENT_KEYS, "model", "class_label"]
+    return columnar.with_columns(
+        columnar.encoded(rows.select([*keys, "n"]), keys),
+        decision="",
+        **values,
+        error=np.where(averaged, np.nan_to_num(error), error),
+        below=np.nan_to_num(auc - least),
+        above=np.nan_to_num(most - auc),
+    )
+
+
+def as_share(estimator: Any, state: Any) -> tuple[Share, Counts] | None:
+    if isinstance(estimator, RowShare):
+        return Share(("tp",), ("fn",)), estimator.counts(state)
+    return (estimator, state) if isinstance(estimator, Share) else None
+
+
+def estimate_of(estimator: Any, state: Any) -> Estimate:
+    if found := as_share(estimator, state):
+        share, counts = found
+        return Proportion(share.share(counts), share.rows(counts), share.then)
+    value, interval = estimator.value(state), estimator.interval(state, 1.0)
+    if interval is None:
+        return Normal(value, np.zeros(len(value)))
+    if getattr(estimator, "log_scale", False):
+        return Normal(value, np.log(interval[1] / value), log_scale=True)
+    return Normal(value, interval[1] - value)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    run: Run
+    counts: pa.Table | None  # CELL_KEYS and SUMS
+    scores: pa.Table | None = None
+
+    @cached_property
+    def _grouped(self) -> tuple[Cells, pa.Table]:
+        assert self.counts is not None
+        ids, first = columnar.group_ids(self.counts, DECISION_KEYS)
+        return Cells(self.counts, ids, len(first), self.run), self.counts.select(DECISION_KEYS).take(first)
+
+    @property
+    def cells(self) -> Cells:
+        return self._grouped[0]
+
+    @property
+    def keys(self) -> pa.Table:
+        """DECISION_KEYS of each group of cells."""
+        return self._grouped[1]
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return summarise(self.cells)
+
+    @property
+    def states(self) -> dict[State, Any]:
+        return self._summary[0]
+
+    @cached_property
+    def n(self) -> Array:
+        return self.cells.counted.total()
+
+    def state_for(self, metric: Metric, class_label: str | None) -> State | None:
+        """What the metric is computed from: a segment's own state, or else the two-by-two tables of classes."""
+        whole = () if class_label not in (None, self.run.task.positive) else self.states
+        return next((state for state in (*whole, "binary") if state in metric.over), None)
+
+    def estimates(self, metric: Metric, class_label: str | None = None) -> Estimates | None:
+        """Without a class, a metric of one class is that of the positive class, or else of each class in turn."""
+        if "scores" in metric.over:
+            return self._of_scores(metric, class_label or self.run.task.positive or MACRO)
+        if self.counts is None or not (name := self.state_for(metric, class_label)):
+            return None
+        if name != "binary":
+            return self._rows(metric.over[name], self.states[name], "")
+        if label := class_label or self.run.task.positive:
+            counts = self._of_class(label)
+            return self._rows(metric.over[name], counts, label) if counts else None
+        _, classes, labels, _ = self._summary
+        return self._rows(metric.over[name], classes.counts, labels, classes.group) if len(labels) else None
+
+    def _rows(self, estimator: Any, state: Any, class_label: Any, group: Array | None = None) -> Estimates:
+        keys, n = (self.keys, self.n) if group is None else (self.keys.take(group), self.n[group])
+        keys, none = columnar.with_columns(keys, class_label=class_label), np.zeros(len(n))
+        return Estimates(keys, n, estimate_of(estimator, state), none, none)
+
+    def _of_class(self, label: str) -> Counts | None:
+        """Each group's two-by-two table, if the class occurs at all."""
+        if label == self.run.task.positive:
+            return self.states["binary"]
+        _, classes, labels, _ = self._summary
+        if not len(found := np.flatnonzero(equals(labels, label))):
+            return None
+        entry = np.full(classes.size, -1)
+        entry[classes.group[found]] = found
+
+        def filled(counts: Counts, total: str) -> Counts:  # where the class does not occur, all are true negatives
+            return replace(counts, tn=np.where(entry < 0, self.cells.counted.total(total), counts.tn))
+
+        counts = classes.counts.map(lambda cell: pick(cell, entry, 0))
+        return replace(filled(counts, "weight"), squares=counts.squares and filled(counts.squares, "weight_sq"))
+
+    def _of_scores(self, metric: Metric, label: str) -> Estimates | None:
+        if self.scores is None or not (rows := self.scores.filter(equals(self.scores["class_label"], label))).num_rows:
+            return None
+        error, below, above = (
+            columnar.numbers(rows[name]) if metric.name == "roc_auc" else np.zeros(rows.num_rows)
+            for name in ("error", "below", "above")
+        )
+        estimate = Normal(columnar.numbers(rows[metric.name]), error)
+        return Estimates(rows.select(ROW_KEYS), columnar.numbers(rows["n"]), estimate, below, above)
