@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zlib
 from collections import defaultdict
 from datetime import date
 
@@ -64,17 +65,19 @@ def test_a_folder_of_files_saved_in_every_way_reads_alike(save, read, tmp_path):
     for name, content in SAVED.items():
         save(f"saved={name}/part.csv", content)
     save("saved=gzip/part.csv.gz", gzip.compress(CLEAN.encode()))
+    save("saved=deflate/part.csv.deflate", zlib.compress(CLEAN.encode()))
     save("saved=no rows/part.csv", "label,score,city\n")
     found = defaultdict(list)
     for name, *row in read(tmp_path, "saved", "label", "score", "city"):
         found[name].append(tuple(row))
     by_city = {name: sorted(each, key=lambda row: row[2]) for name, each in found.items()}
-    assert by_city == dict.fromkeys([*SAVED, "gzip"], READ)
+    assert by_city == dict.fromkeys([*SAVED, "gzip", "deflate"], READ)
 
 
 @pytest.mark.portable
 def test_types_lose_nothing(save, read):
     columns = {
+        "hash": (["#1", "#N/A", "x"], ["#1", None, "x"]),
         "code": (["007", "7", "12"], ["007", "7", "12"]),
         "id": (["9007199254740993", "-1", "NA"], [9007199254740993, -1, None]),
         "long_id": (["12345678901234567890", "1", "2"], ["12345678901234567890", "1", "2"]),
@@ -162,6 +165,16 @@ def test_options_override_what_is_sniffed(save, read):
     options = {"delimiter": "::", "header": "false", "comment": "#", "encoding": "ISO-8859-1", "nullValue": "-"}
     assert read(path, "_c0", "_c1", decimal=".", **options) == [(1234, "Orléans"), (2, None)]
     assert read(save("wide.csv", CLEAN.encode("utf-16")), "score", encoding="UTF-16") == [(0.9,), (0.25,), (None,)]
+    short = save("short.csv", "label,score\n1,0.9\n0\n")
+    assert read(short, "label", "score", mode="DROPMALFORMED", inferSchema="false", multiLine="false") == [("1", "0.9")]
+
+
+def test_only_the_partitions_asked_for_are_opened(save, evaluate, tmp_path):
+    save("run=a/day=2027-01-01/store=007/part.csv", CLEAN)
+    save("run=a/day=2027-01-02/store=007/part.csv", CLEAN + "1,0")
+    job = {"label": "label", "score": "score", "curves": False, "segments": ["store"]}
+    result = evaluate(tmp_path / "run=a", **job, time="day", date="2027-01-01")
+    assert [one(result, segment="007")[name] for name in ("period", "n", "n_unscored")] == ["2027-01-01", 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +219,7 @@ def test_real_predictions(shared, evaluate):
         ("y,s,\n1,0.5\n0,0.2\n", ",", ("y", "s")),
         ("truth,0,1\n0,0.5,0.5\n", ",", ("truth", "0", "1")),
         ("Truth,,Model,\nid,y,s,p\n1,1,0.5,1\n", ",", ("id", "y", "s", "p")),
+        ("y,s\n1,0,5\n0,0,25\n", ",", ("y", "s")),
         ("id\n1\n2\n", ",", ("id",)),
     ],
 )

@@ -155,4 +155,12 @@ def _header_row(rows: list[list[str]], width: int) -> int:
         unnamed = used - {i for i, cell in enumerate(row) if cell}
         if not unnamed - {0} or len(unnamed) <= (len(used) - 1) // 3:  # pandas leaves its index unnamed
             return number
+        # Rather a header that does not fit its lines, which is refused as such, than a line of data for a header.
+        below = rows[number + 1] if number + 1 < len(rows) else []
+        if len(row) > 1 and all(row) and len(below) == width and all(below) and _numbers(below) > _numbers(row):
+            return number
     return 0
+
+
+def _numbers(row: list[str]) -> int:
+    return sum(cell.replace(".", "", 1).isdigit() for cell in row)

@@ -170,7 +170,7 @@ def _lines(
     filled = f"concat_ws({literal(UNIT)}, {cells})"
     conditions = {"fields": "false" if "mode" in options else f"{CORRUPT} IS NOT NULL"}
     if "encoding" not in options:  # Java puts this in place of bytes that it cannot decode
-        conditions["bytes"] = " OR ".join(f"contains({name}, {literal(chr(0xFFFD))})" for name in fields)
+        conditions["bytes"] = f"contains({filled}, {literal(chr(0xFFFD))})"
     if "multiline" not in options:  # an open quote in the last field swallows all the lines after it
         mark = re.escape(dialect.separator)
         swallowed = literal(f"\\n[^{mark}\\n]*+({mark}[^{mark}\\n]*+){{{len(fields) - 1}}}\\s*$")
