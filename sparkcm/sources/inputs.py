@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkcm.errors import InputError, redact
-from sparkcm.sources import parquet, text
+from sparkcm.errors import redact
+from sparkcm.sources import parquet, roots, tables, text
+from sparkcm.sources.catalog import CONNECTORS, TABLE
 from sparkcm.sources.listing import PartitionFilter, list_files
 from sparkcm.sources.source import Source
 from sparkcm.sources.storage import qualify
 
 Input = str | os.PathLike[str] | DataFrame
 
-TABLE = "table:"
 SUFFIXES = {"csv": "csv", "tsv": "csv", "txt": "csv", "json": "json", "jsonl": "json", "ndjson": "json", "orc": "orc"}
 
 
@@ -29,20 +29,22 @@ def open_input(
         return Source.of(given, "dataframe", "the input is a DataFrame")
     location = os.fspath(given)
     if location.startswith(TABLE):
-        return Source.of(spark.table(location.removeprefix(TABLE)), location.lower(), "the input is a catalog table")
+        return tables.by_name(spark, location.removeprefix(TABLE), options or {}, prune)
     uri = qualify(spark, location)
+    # A table's log outranks the job's format: its folder also holds deleted rows.
+    if table_format := roots.table_format(spark, uri) or (format if format in CONNECTORS else None):
+        return tables.by_path(spark, uri, table_format, options or {}, prune)
     files, partitions = list_files(spark, uri, prune)
+    roots.refuse_files_of_tables(spark, uri, [file.uri for file in files])
     format = format or _format_of(files[0].uri)
     if format == "parquet":
         return parquet.open_files(spark, uri, files, partitions)
     if format in ("csv", "json"):
         frame = text.read(spark, uri, files, partitions, format, options or {})
-    elif format == "orc":
+    else:
         reader = spark.read.format("orc").options(ignoreCorruptFiles="false", mergeSchema="true", **options or {})
         inferred = reader.load(uri).drop(*partitions.names).schema
         frame = reader.schema(type(inferred)([*inferred, *partitions])).load(uri)
-    else:
-        raise InputError(f"Cannot read {format} from a path.")
     return Source.of(frame, redact(uri), f"the input is {format.upper()}", uri)
 
 

@@ -5,8 +5,9 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkcm.errors import InputError, SparkcmError, listing, unknown
@@ -33,6 +34,23 @@ def slots(run: Run) -> dict[str, str]:
     return {period: slot(run.job.name, run.grain, period) for period in run.records}
 
 
+def slot_of(record: Record) -> str:
+    return slot(record["evaluation"], record["grain"], record["period"])
+
+
+def stamps(stored: Iterable[Record]) -> list[tuple[str, str, str]]:
+    """Which run holds each period, and how far it has come."""
+    return sorted((record["period"], record["run_id"], record["status"]) for record in stored)
+
+
+def belongs_to(run: Run) -> Column:
+    return F.concat("run_id", "period").isin([record["run_id"] + period for period, record in run.records.items()])
+
+
+def not_ours(name: str, why: str) -> InputError:
+    return InputError(f"{name} exists, but is not a table of sparkcm's: {why}. Choose another output, or move it away.")
+
+
 class Store(ABC):
     spark: SparkSession
     name: str  # for messages
@@ -50,16 +68,29 @@ class Store(ABC):
         """Replace the run's slots, and tell whether they still held only this run's rows afterwards.
 
         In this order: compute everything; put `opening` in `runs`; replace the slots in each of the `replaced`
-        tables, emptying those that the run does not fill; put `closing` in `runs`.
+        tables, emptying those that the run does not fill; put `closing` in `runs`. If another run's rows are then
+        in the slots, put `opening` back, so that nobody takes the mix for a whole period.
         """
 
     @abstractmethod
+    def locations(self) -> list[str]:
+        """The folders that a run writes in, as far as they are known."""
+
     def check_apart(self, input_location: str) -> None:
         """Refuse an input that the output would overwrite or be read back into."""
+        globs = re.sub(r"\{[^/]*\}", "*", input_location).rstrip("/").split("/")
+        for location in self.locations():
+            if all(name == glob or fnmatchcase(name, glob) for name, glob in zip(location.split("/"), globs)):  # noqa: B905
+                raise InputError(
+                    f"The output {self.name} overlaps the input {input_location}. Choose a separate place."
+                )
 
     def write(self, tables: Computed, replace: bool = False, only: Sequence[str] | None = None) -> None:
         """Replace the run's periods in every table, or just in some."""
-        self.check_replaceable(tables.run, replace)
+        if only:
+            self._check_current(tables.run)
+        else:
+            self.check_replaceable(tables.run, replace)
         closing = [record | {"finished_at": records.now()} for record in tables.run.records.values()]
         opening = [record | {"status": "committing", "finished_at": None, "verdict": None} for record in closing]
         if not self.commit(tables, only or [name for name in TABLES if name != RUNS.name], opening, closing):
@@ -67,6 +98,11 @@ class Store(ABC):
                 f"Another run wrote the same periods of {tables.run.job.name!r} in {self.name} at the same time, "
                 f"so the tables may hold rows of both. Run the job again, alone."
             )
+
+    def _check_current(self, run: Run) -> None:
+        """Some tables may be replaced only beside the rest of the same run."""
+        if stamps(self.records(list(slots(run).values()))) != stamps(run.records.values()):
+            raise SparkcmError(f"Another run has replaced {run.job.name!r} in {self.name} meanwhile. Try again.")
 
     def check_replaceable(self, run: Run, replace: bool) -> None:
         stored = self.records(list(slots(run).values()))
@@ -104,10 +140,10 @@ class Stored(Tables):
         self.spark, self.run, self.store = store.spark, run, store
 
     def _table(self, name: str) -> DataFrame:
-        whole = F.concat("run_id", "period").isin([r["run_id"] + period for period, r in self.run.records.items()])
         message = f"The table {name} holds rows of a run that runs does not list. Run the job again for "
         refusal = F.raise_error(F.concat(F.lit(RUN_ERROR + message), "period", F.lit(".")))
-        return self.store.read(name, list(slots(self.run).values())).where(F.when(whole, True).otherwise(refusal))
+        rows = self.store.read(name, list(slots(self.run).values()))
+        return rows.where(F.when(belongs_to(self.run), True).otherwise(refusal))
 
 
 def differences(old: Record, new: Record, with_input: bool) -> list[str]:

@@ -1,0 +1,113 @@
+"""What a catalog says of a table."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from sparkcm.errors import InputError
+from sparkcm.sources.source import quoted
+from sparkcm.sources.storage import qualify
+
+TABLE = "table:"
+SPARK_ERRORS = (PySparkException, Py4JError)
+CONNECTORS = {
+    "delta": "the delta-spark package, with its extension and its catalog",
+    "iceberg": "the iceberg-spark-runtime package, with a catalog that holds the table",
+}
+NO_CONNECTOR = (
+    "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION|ClassNotFoundException|Syntax error.*'(LIMIT|HISTORY)'"
+)
+
+
+def parts(name: str) -> tuple[str, ...]:
+    """The parts of a dotted name. One that holds a dot goes in backticks."""
+    part = r"`(?:[^`]|``)+`|[^.`]+"
+    if not re.fullmatch(rf"({part})(\.({part}))*", name.strip()):
+        raise InputError(
+            f"{TABLE}{name} is not a name in a catalog. Write it like {TABLE}ml_eval or {TABLE}risk.scores."
+        )
+    return tuple(p[1:-1].replace("``", "`") if p[0] == "`" else p for p in re.findall(part, name.strip()))
+
+
+@dataclass(frozen=True)
+class Description:
+    sql: str  # the name to use in SQL
+    columns: Mapping[str, str]  # types by name
+    partitions: list[str]  # columns, or Iceberg's transforms of them
+    details: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        """With its catalog and namespace; nothing for a temporary view."""
+        spelt = (self.details[key] for key in ("Catalog", "Database", "Table") if key in self.details)
+        return self.details.get("Name") or ".".join(spelt)
+
+    def folder(self, spark: SparkSession) -> str:
+        """The URI of the table's files, or nothing."""
+        location = self.details.get("Location", "")
+        # Hadoop is not asked about other storage, which only Iceberg may be able to open.
+        return qualify(spark, location) if location.startswith(("/", "file:")) else location.rstrip("/")
+
+    @property
+    def format(self) -> str:
+        """delta, iceberg, parquet, view, or some other provider."""
+        if "VIEW" in self.details.get("Type", "VIEW") and "Provider" not in self.details:
+            return "view"
+        if self.setting("table_type").lower() == "iceberg":
+            return "iceberg"
+        provider = self.details.get("Provider", "").lower()
+        return "parquet" if provider == "hive" and "Parquet" in self.details.get("Serde Library", "") else provider
+
+    def setting(self, key: str) -> str:
+        found = re.search(rf"[\[,] ?{re.escape(key)}=([^,\]]*)", self.details.get("Table Properties", ""))
+        return found[1] if found else ""
+
+
+def describe(spark: SparkSession, *name: str) -> Description:
+    sql = quoted(*name)
+    rows = [(row[0], row[1]) for row in spark.sql(f"DESCRIBE TABLE EXTENDED {sql}").collect()]
+
+    def until_break(some: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        return list(takewhile(lambda row: row[0] and (row[0][0] != "#" or row[1]), some))
+
+    def under(heading: str) -> list[tuple[str, str]]:
+        return [*dropwhile(lambda row: row != (heading, ""), rows)][1:]
+
+    partitions = [name.strip("`") for name, _ in until_break(under("# Partition Information")[1:])]
+    partitions += [transform for _, transform in until_break(under("# Partitioning")) if transform]
+    return Description(sql, dict(until_break(rows)), partitions, dict(under("# Detailed Table Information")))
+
+
+def no_connector(format: str, name: str) -> InputError:
+    return InputError(
+        f"{name} needs the {format.title()} connector, which this Spark session lacks. "
+        f"Start Spark with {CONNECTORS[format]}."
+    )
+
+
+@contextmanager
+def needing(format: str, name: str) -> Iterator[None]:
+    """Explain the failure of a session that lacks the format's connector."""
+    try:
+        yield
+    except SPARK_ERRORS as error:
+        if format in CONNECTORS and re.search(NO_CONNECTOR, str(error)):
+            raise no_connector(format, name) from None
+        raise
+
+
+def guarded(spark: SparkSession, table: Description) -> bool:
+    """Whether something may filter or mask the table's rows, so that its files hold more than the user may see."""
+    if any(re.search("(?i)row filter|column mask", key) for key in table.details):
+        return True
+    extensions = re.findall(r"[\w.$]+", spark.conf.get("spark.sql.extensions", None) or "")
+    if all(name.startswith(("io.delta.", "org.apache.iceberg.")) for name in extensions):
+        return False
+    plans = spark.sql(f"EXPLAIN EXTENDED SELECT * FROM {table.sql}").collect()[0][0]
+    return not re.search(r"== Optimized Logical Plan ==\n\w*Relation[^\n]*\n\n", plans)

@@ -1,0 +1,72 @@
+"""Opening a table: by its name in a catalog, or a Delta or Iceberg table by its path."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from sparkcm.errors import InputError, redact
+from sparkcm.sources import catalog, delta, hive, iceberg, roots, snapshot
+from sparkcm.sources.catalog import SPARK_ERRORS, TABLE, Description
+from sparkcm.sources.listing import PartitionFilter
+from sparkcm.sources.source import Source
+
+OPTIONS = "the job gives options to the table's reader"
+
+
+def by_path(spark: SparkSession, uri: str, format: str, options: Mapping[str, str], prune: PartitionFilter) -> Source:
+    of = partial(Source.of, name=redact(uri), no_arrow=OPTIONS if options else "", location=uri)
+    with catalog.needing(format, f"The table at {uri}"):
+        if format == "delta":
+            _ = spark.read.format("delta").load(uri).schema  # without the connector, SQL would look for a namespace
+            table = catalog.describe(spark, "delta", uri)
+            source = of(delta.pinned(spark, table, options))
+            return source if options else snapshot.with_arrow(source, partial(delta.add_files, source, table, prune))
+        try:
+            return iceberg.open_table(iceberg.Table(spark, uri, by_path=True), of, options, prune)
+        except SPARK_ERRORS as error:
+            if "NoSuchTable" not in str(error) and "TABLE_OR_VIEW_NOT_FOUND" not in str(error):
+                raise
+            raise InputError(
+                f"Only its catalog knows the current snapshot of the Iceberg table at {uri}. Give it as {TABLE}NAME."
+            ) from None
+
+
+def by_name(spark: SparkSession, name: str, options: Mapping[str, str], prune: PartitionFilter) -> Source:
+    parts = catalog.parts(name)
+    if len(parts) == 2 and "/" in parts[1]:
+        raise InputError(f"{TABLE}{name} names a path. Give the path alone as the input.")
+    table = catalog.describe(spark, *parts)
+    # Iceberg describes a branch, a tag or a snapshot under the name of its table.
+    whole = table.name.lower().endswith(parts[-1].lower())
+    label = TABLE + (table.name if whole else ".".join(parts)).lower()
+    reason = _obstacle(spark, table, whole) or (OPTIONS if options else "")
+    of = partial(Source.of, name=label, no_arrow=reason, location=table.folder(spark) or None)
+    reader = spark.read.options(ignoreCorruptFiles="false", **options)
+    with catalog.needing(table.format, label):
+        if table.format == "iceberg" and table.details.get("Provider") == "hive":  # as a plain metastore shows it
+            raise catalog.no_connector(table.format, label)
+        if table.format == "iceberg" and whole and not _on_branch(spark):
+            return iceberg.open_table(iceberg.Table(spark, table.sql, by_path=False), of, options, prune)
+        source = of(delta.pinned(spark, table, options) if table.format == "delta" else reader.table(table.sql))
+    if table.format == "parquet" and source.location and (format := roots.table_format(spark, source.location)):
+        raise InputError(
+            f"The catalog calls {label} Parquet, but {source.location} holds a table in {format.title()}'s format. "
+            f"Give that path as the input."
+        )
+    add_files = delta.add_files if table.format == "delta" else hive.add_files
+    return source if reason else snapshot.with_arrow(source, partial(add_files, source, table, prune))
+
+
+def _on_branch(spark: SparkSession) -> bool:
+    return bool(spark.conf.get("spark.wap.branch", None))
+
+
+def _obstacle(spark: SparkSession, table: Description, whole: bool) -> str:
+    if table.format == "view":
+        return "the input is a view"
+    if table.format not in ("parquet", *catalog.CONNECTORS):
+        return "the table is not Parquet, Delta or Iceberg"
+    if not whole or (table.format == "iceberg" and _on_branch(spark)):
+        return "the input is a branch, a tag or a snapshot"
+    return "the table's rows may be filtered or masked" if catalog.guarded(spark, table) else ""

@@ -1,0 +1,162 @@
+"""The output tables as SQL knows them: in a catalog's namespace, or as Delta tables under a path."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+from pyspark.sql.types import StringType, StructField
+
+from sparkcm.errors import InputError, redact
+from sparkcm.sources import catalog
+from sparkcm.sources.catalog import SPARK_ERRORS, TABLE, Description
+from sparkcm.sources.source import quoted
+from sparkcm.store.base import SLOT, not_ours
+from sparkcm.tables.access import spark_schema
+from sparkcm.tables.schemas import RUNS, TABLES
+
+T = TypeVar("T")
+
+SLOT_FIELD = StructField(SLOT, StringType(), metadata={"comment": "The partition: one period of one evaluation"})
+MARKS = (SLOT, "run_id", "evaluation", "grain", "period")  # every table of every release has them
+ABSENT = "TABLE_OR_VIEW_NOT_FOUND|SCHEMA_NOT_FOUND|NoSuch(Namespace|Table)|DELTA_MISSING_DELTA_TABLE|PATH_\\w*NOT_"
+CONFLICT = (
+    "Concurrent\\w+Exception|DELTA_CONCURRENT|(Metadata|Protocol)Changed|DELTA_(METADATA|PROTOCOL)_CHANGED"
+    "|CommitFailedException|Found conflicting|Missing required files|AlreadyExists|ALREADY_EXIST|already exists"
+    "|DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS|COLUMN_CHANGES_AFTER_ANALYSIS|COLUMNS_MISMATCH"
+)
+OCCUPIED = "NON_EMPTY_LOCATION|LOCATION_ALREADY_EXISTS"
+ATTEMPTS = 15
+
+
+def retried(action: Callable[[], T]) -> T:
+    """Repeat a statement that lost to another run's commit."""
+    attempt = 0
+    while True:
+        try:
+            return action()
+        except SPARK_ERRORS as error:
+            attempt += 1
+            # A folder is occupied for a moment while another run creates the same table, or else for good.
+            most = 4 if re.search(OCCUPIED, str(error)) else ATTEMPTS if re.search(CONFLICT, str(error)) else 0
+            if attempt >= most:
+                raise
+        time.sleep(random.uniform(0.5, 1) * min(0.25 * 2**attempt, 15))
+
+
+class Namespace:
+    def __init__(self, spark: SparkSession, name: str, format: str | None) -> None:
+        """`name` is `table:NAMESPACE`, or the URI of a folder of Delta tables."""
+        self.spark, self.name = spark, redact(name)
+        self.folder = None if name.startswith(TABLE) else name
+        self.parts = ("delta",) if self.folder else catalog.parts(name.removeprefix(TABLE))
+        if self.folder or format in catalog.CONNECTORS:
+            _require_connector(spark, "delta" if self.folder else format or "", self.name)
+        self.tables = {table: found for table in TABLES if (found := self._find(table))}
+        existing = {table.format for table in self.tables.values()}
+        self.format = format or min(existing, default="") or self._usual_format()
+        if others := existing - {self.format}:
+            raise InputError(
+                f"{self.name} holds {min(others).title()} tables, so {self.format.title()} tables cannot go there. "
+                f"Leave output_format out, or choose another output."
+            )
+
+    def _name(self, table: str) -> tuple[str, ...]:
+        return (*self.parts, f"{self.folder}/{table}" if self.folder else table)
+
+    def _find(self, table: str) -> Description | None:
+        try:
+            found = catalog.describe(self.spark, *self._name(table))
+        except SPARK_ERRORS as error:
+            if re.search(ABSENT, str(error)):
+                return None
+            raise
+        if why := _misfit(found, table):
+            raise not_ours(f"{self.folder}/{table}" if self.folder else f"{self.name}.{table}", why)
+        return found
+
+    def _usual_format(self) -> str:
+        """The one that the namespace's catalog is made for."""
+
+        def setting(key: str) -> str:
+            return (self.spark.conf.get(key, None) or "").lower()
+
+        named = setting(f"spark.sql.catalog.{self.parts[0]}") if len(self.parts) > 1 else ""
+        plugin = named or setting(f"spark.sql.catalog.{self.spark.catalog.currentCatalog()}")
+        hints = (plugin, setting("spark.sql.sources.default"))
+        return next((format for hint in hints for format in catalog.CONNECTORS if format in hint), "parquet")
+
+    def prepare(self, tables: Iterable[str]) -> None:
+        """Create those that are missing, and add the columns that they lack."""
+        if not (self.tables or self.folder):
+            retried(self._create_namespace)
+        for table in (RUNS.name, *tables):
+            try:
+                retried(partial(self._prepare, table))
+            except SPARK_ERRORS as error:
+                if not re.search(OCCUPIED, str(error)):
+                    raise
+                raise InputError(
+                    f"Cannot create the table {table} in {self.name}: its folder holds other files, of another format "
+                    f"or of a table that the catalog has forgotten. Choose another output, or move them away."
+                ) from None
+
+    def _create_namespace(self) -> None:
+        try:  # asked first, since many may write in a namespace who may not create one
+            self.spark.sql(f"DESCRIBE NAMESPACE {quoted(*self.parts)}")
+        except SPARK_ERRORS as error:
+            if not re.search(ABSENT, str(error)):
+                raise
+            self.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {quoted(*self.parts)}")
+
+    def _prepare(self, table: str) -> None:
+        fields, sql = [*spark_schema(table), SLOT_FIELD], quoted(*self._name(table))
+        # Forgotten first, so that a second attempt looks again.
+        found = self.tables.pop(table, None) or self._find(table)
+        if not found:
+            self.spark.sql(
+                f"CREATE TABLE IF NOT EXISTS {sql} ({_declared(fields)}) USING {self.format} "
+                f"PARTITIONED BY ({SLOT}) COMMENT {_text(TABLES[table].comment)}"
+            )
+        elif missing := [field for field in fields if field.name not in map(str.lower, found.columns)]:
+            self.spark.sql(f"ALTER TABLE {sql} ADD COLUMNS ({_declared(missing)})")
+        else:
+            self.tables[table] = found
+            return
+        self.tables[table] = catalog.describe(self.spark, *self._name(table))
+
+
+def _require_connector(spark: SparkSession, format: str, name: str) -> None:
+    try:
+        with catalog.needing(format, f"The output {name}"):
+            _ = spark.read.format(format).load().schema  # Spark looks the format up before it misses the path
+    except SPARK_ERRORS:
+        return
+
+
+def _misfit(found: Description, table: str) -> str:
+    """Why a run must not write to an existing table, or nothing."""
+    kinds = {name.lower(): kind for name, kind in found.columns.items()}
+    if found.format not in ("parquet", *catalog.CONNECTORS):
+        return "it is not a Parquet, Delta or Iceberg table"
+    if missing := [name for name in MARKS if name not in kinds]:
+        return f"it has no column {missing[0]}"
+    if found.format != "delta" and [name.lower() for name in found.partitions] != [SLOT]:
+        return f"it is not partitioned by {SLOT} alone"
+    for field in spark_schema(table):
+        if kinds.get(field.name, wanted := field.dataType.simpleString()) != wanted:
+            return f"its column {field.name} is {kinds[field.name]}, not {wanted}"
+    return ""
+
+
+def _declared(fields: Iterable[StructField]) -> str:
+    return ", ".join(
+        f"{quoted(f.name)} {f.dataType.simpleString()} COMMENT {_text(f.metadata['comment'])}" for f in fields
+    )
+
+
+def _text(comment: str) -> str:
+    return "'" + re.sub(r"(['\\])", r"\\\1", comment) + "'"

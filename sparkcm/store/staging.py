@@ -1,0 +1,115 @@
+"""Writing a run's files beside the tables, where no reader of a table looks."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkcm import columnar
+from sparkcm.runtime import parcels
+from sparkcm.sources.storage import Storage, Unreachable
+from sparkcm.store.base import SLOT, slot, slots
+from sparkcm.store.files import Files
+from sparkcm.tables import records
+from sparkcm.tables.access import Computed
+from sparkcm.tables.run import Run
+
+STAGING = "_staging"
+FILE_BYTES = 128 << 20
+ABANDONED_AFTER = timedelta(days=3)
+
+Staged = dict[tuple[str, str], list[str]]  # paths within the run's staging folder, by table and slot
+
+
+def new_folder(root: str) -> str:
+    return f"{root}/{STAGING}/{records.new_run_id(records.now())}"
+
+
+def clean(folder: str, files: Files) -> None:
+    """Remove this run's folder, and any that a killed run left long ago."""
+    parent, _, own = folder.rpartition("/")
+    with suppress(OSError):
+        for name in files.names(parent):
+            with suppress(OSError, ValueError):
+                if name == own or datetime.fromisoformat(name.partition("-")[0]) < records.now() - ABANDONED_AFTER:
+                    files.delete_folder(f"{parent}/{name}")
+
+
+def new_name() -> str:
+    return f"part-{uuid.uuid4().hex}.parquet"
+
+
+def by_workers(tables: Computed, names: Sequence[str], storage: Storage, folder: str) -> Staged:
+    """All tables in one Spark job. Only files that Spark reports back are used, so a retried task adds nothing."""
+    staged: Staged = defaultdict(list)
+    write = partial(_write_files, tables.run, storage, folder)
+    for written in parcels.gather(parcels.of_kind(tables.parcels, *names), write):
+        if isinstance(written, Unreachable):
+            raise written
+        for table, each, name in written:
+            staged[table, each].append(name)
+    return dict(staged)
+
+
+def by_spark(tables: Computed, names: Sequence[str], files: Files, folder: str) -> Staged:
+    """A Spark job for each table, where the workers' pyarrow cannot write."""
+    staged: Staged = {}
+    for table in names:
+        writer = with_slot(tables.table(table), tables.run).write.option("partitionOverwriteMode", "static")
+        writer.partitionBy(SLOT).parquet(f"{folder}/{table}")
+        for each in files.names(f"{folder}/{table}"):
+            if each.startswith(f"{SLOT}="):
+                found = parquet_files(files, f"{folder}/{table}/{each}")
+                staged[table, each.removeprefix(f"{SLOT}=")] = [f"{table}/{each}/{name}" for name in found]
+    return staged
+
+
+def with_slot(rows: DataFrame, run: Run) -> DataFrame:
+    """`slot`, in SQL."""
+    return rows.withColumn(SLOT, F.concat(F.lit(slot(run.job.name, run.grain, "")), F.translate("period", "+:", "p")))
+
+
+def parquet_files(files: Files, folder: str) -> list[str]:
+    return [name for name in files.names(folder) if name.endswith(".parquet") and name[0] not in "._"]
+
+
+def _write_files(
+    run: Run, storage: Storage, staging: str, batches: parcels.Batches
+) -> list[tuple[str, str, str]] | Unreachable:
+    try:
+        system, folder = storage.open(staging)
+    except Unreachable as reason:
+        for _ in batches:  # Spark does not reuse a worker that leaves input unread
+            pass
+        return reason
+    held: dict[tuple[str, str], list[parcels.Parcel]] = defaultdict(list)
+    slot_by_period = slots(run)
+
+    def flush() -> Iterator[tuple[str, str, str]]:
+        while held:
+            (table, period), some = held.popitem()
+            write_parquet(columnar.concat(map(run.complete, some)), f"{folder}/{(name := new_name())}", system)
+            yield table, slot_by_period[period], name
+
+    written: list[tuple[str, str, str]] = []
+    size = 0
+    for parcel in parcels.unpack(batches):
+        held[parcel.kind, parcel.key].append(parcel)
+        if (size := size + parcel.table.nbytes) > FILE_BYTES:
+            written += flush()
+            size = 0
+    return [*written, *flush()]
+
+
+def write_parquet(rows: pa.Table, target: str | pa.NativeFile, system: fs.FileSystem | None = None) -> None:
+    repeated = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
+    # Without Arrow's own schema, so that pandas reads text and not categories.
+    pq.write_table(rows, target, filesystem=system, use_dictionary=repeated, store_schema=False)
