@@ -7,8 +7,7 @@ from typing import Self
 
 from pyspark.sql import DataFrame
 
-from sparkcm.report.html import render_report, render_summary
-from sparkcm.report.selection import VERDICTS
+from sparkcm.decisions.checks import VERDICTS
 from sparkcm.report.summary import summarise
 from sparkcm.runtime import cluster
 from sparkcm.runtime.failures import explained
@@ -48,10 +47,12 @@ class Result:
     def verdict(self) -> str | None:
         """The checks' worst verdict over all periods: fail, inconclusive or pass. None without checks."""
         found = {record.get("verdict") for record in self.tables.run.records.values()}
-        return next((verdict for verdict in VERDICTS if verdict in found), None)
+        return max(found.intersection(VERDICTS), key=VERDICTS.index, default=None)
 
     def report(self, path: str | os.PathLike[str]) -> Self:
         """Write the HTML report to a file on this machine."""
+        from sparkcm.report.html import render_report  # Jinja is slow to import
+
         with explained():
             page = render_report(self.tables)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +60,8 @@ class Result:
         return self
 
     def _repr_html_(self) -> str:
+        from sparkcm.report.html import render_summary
+
         with explained():
             return render_summary(summarise(self.tables))
 

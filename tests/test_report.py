@@ -18,9 +18,11 @@ from playwright.sync_api import sync_playwright
 
 import sparkcm
 from jobs import demo_data
+from sparkcm import pipeline
 from sparkcm.metrics.catalog import compute
 from sparkcm.metrics.counts import Counts
 from sparkcm.report.html import render_report
+from sparkcm.report.selection import select
 from sparkcm.result import Result
 from sparkcm.runtime.parcels import Parcel
 from sparkcm.spec.load import load_job
@@ -28,6 +30,7 @@ from sparkcm.store.stores import open_store
 from sparkcm.tables import records
 from sparkcm.tables.access import Tables
 from sparkcm.tables.run import Run
+from sparkcm.tables.schemas import COUNT, FLAG, KEY, REAL, TABLES
 from sparkcm.tables.task import Task
 
 ROOT = Path(__file__).parents[1]
@@ -91,15 +94,20 @@ def counts_at(rows, score, threshold):
 def demo(spark, tmp_path_factory):
     """The demo's job over two days, with Korean and HTML for names: its result, its page and the last day's rows."""
     folder = tmp_path_factory.mktemp("demo")
-    rows = demo_data.predictions().to_pandas().query("scored_at >= '2026-03-14'")
+    rows = demo_data.predictions().to_pandas().query("scored_at >= '2026-03-14T00:00Z'")
     rows["country"] = rows["country"].replace({"KR": KOREAN, "BR": SCRIPT})
     pq.write_table(pa.Table.from_pandas(rows, preserve_index=False), folder / "rows.parquet")
-    job = (ROOT / "conf" / "demo.toml").read_text().replace("models.challenger", f"models.{json.dumps(MARKUP)}")
+    job = (ROOT / "conf" / "demo.toml").read_text().replace("models.challenger", 'models."challenger"')
+    job = job.replace('"challenger"', json.dumps(MARKUP))
     (folder / "job.toml").write_text(job)
     given = {"job": folder / "job.toml", "output": str(folder / "metrics"), "spark": spark}
     with sparkcm.evaluate(folder / "rows.parquet", **given) as result:
         result.report(folder / "new" / "report.html")
-        yield result, (folder / "new" / "report.html").read_text("utf-8"), rows.query("scored_at >= '2026-03-15'")
+        yield (
+            result,
+            (folder / "new" / "report.html").read_text("utf-8"),
+            rows.query("scored_at >= '2026-03-15T00:00Z'"),
+        )
 
 
 def test_the_page_opens_with_the_verdict_and_what_matters(demo, show):
@@ -113,15 +121,28 @@ def test_the_page_opens_with_the_verdict_and_what_matters(demo, show):
     said = page.inner_text("#headlines")
     assert f"{MARKUP} at score ≥ 0.4 finds {tp / (tp + fn):.1%} of the positives" in said
     assert f"{MARKUP} is better than champion" in said
-    assert f"Where channel is web and country is {SCRIPT}, it " in said
+    assert f"Where channel is web and country is {SCRIPT}, " in said
     assert page.locator("#confusion .matrix b").all_inner_texts()[:4] == [f"{n:,}" for n in (tp, fn, fp, tn)]
-    assert not page.locator(".left-out").count()
+    assert not page.locator(":is(#thresholds, #segments, #about) .left-out").count()
 
 
 def test_stored_tables_give_the_same_page(demo, spark):
     result, html, _ = demo
     store = open_store(spark, result.tables.run.job.output)
-    assert render_report(store.open(store.evaluation("fraud"))).splitlines() == html.splitlines()
+    assert (
+        render_report(store.open([each for each in store.evaluation("fraud") if each["grain"] == "day"])).splitlines()
+        == html.splitlines()
+    )
+
+
+def test_a_rollup_of_the_stored_days(demo, spark, show):
+    store = open_store(spark, demo[0].tables.run.job.output)
+    with pipeline.rollup(store, "fraud", "week", None, None) as week:
+        page = show(render_report(week.tables))
+    assert all(each in page.inner_text("#summary") for each in ("lacks results for 5 days", "from bins"))
+    assert "come from binned scores" in page.inner_text("#about")
+    tp, fn, fp, tn = page.locator("#confusion .matrix b").all_inner_texts()[:4]
+    assert [f"{count:,}" for count in live_counts(page)] == [tp, fp, fn, tn]
 
 
 def test_the_slider_moves_the_matrix_precision_and_recall_together(demo, show):
@@ -295,7 +316,40 @@ def test_100_000_segments_fit_and_keep_the_weakest_and_the_largest(show):
     page.locator('[data-grid="segments"]').get_by_role("searchbox").fill("<31337>")
     assert cells(page, "segments", "Rows") == ["99,020"]
     assert "of 100,000 rows: the weakest and the largest" in page.inner_text("#segments .left-out")
-    assert page.locator("#subject option").count() == 40 and page.is_visible("#thresholds .left-out")
+    assert page.locator("#subject option").count() == 48 and page.is_visible("#thresholds .left-out")
+
+
+def test_the_page_stays_under_10_mb_with_every_table_full_of_long_names():
+    names, random = [f"{i} {KOREAN * 40}" for i in range(1_100)], np.random.default_rng(0)
+
+    def full(name, segments=names, repeats=1, **fixed):
+        rows = pa.concat_tables([pa.table(keys(segments, model)) for model in ("a", "b")] * repeats)
+        fill = {REAL: random.random, COUNT: lambda size: np.full(size, 10**9), FLAG: lambda size: np.ones(size, bool)}
+        fixed = {"decision": "score>=0.5", "class_label": "1", "metric": "recall", "reference_key": "{}"} | fixed
+        for column in TABLES[name].columns[len(KEY) : -1]:
+            text = pa.repeat(fixed.get(column.name, KOREAN * 40), rows.num_rows)
+            rows = rows.append_column(
+                column.name, pa.array(fill[column.type](rows.num_rows)) if column.type in fill else text
+            )
+        return rows
+
+    def each(name, *kinds):
+        return pa.concat_tables(full(name, names[:200], **kind) for kind in kinds)
+
+    sides = ({"against": a, "outcome": o} for a in ("baseline", "previous") for o in ("worse", "unclear"))
+    tables = {
+        "metrics": full("metrics"),
+        "score_metrics": full("score_metrics"),
+        "comparisons": each("comparisons", *sides),
+        "fairness": each(
+            "fairness", *({"against": a, "criterion": "equal_opportunity"} for a in ("extremes", "reference"))
+        ),
+        "findings": each("findings", {"kind": "segment"}),
+        "checks": each("checks", *({"verdict": verdict} for verdict in ("pass", "fail", "inconclusive"))),
+    }
+    drawn = [row["segment"] for row in select(InMemory(tables)).subjects[1:]]
+    tables |= {"curves": full("curves", drawn, repeats=220), "calibration": full("calibration", drawn, repeats=30)}
+    assert 8_000_000 < len(render_report(InMemory(tables)).encode()) < 9_400_000  # the rest is room for the trends
 
 
 def test_many_models_and_thresholds_keep_the_baseline(show):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from sparkcm.decisions.checks import VERDICTS
 from sparkcm.metrics.definitions import METRICS
 from sparkcm.report import wording
 from sparkcm.report.picks import Picked
-from sparkcm.report.selection import SCORE_HEADLINES, VERDICTS, Selection, View
+from sparkcm.report.selection import SCORE_HEADLINES, Selection, View
 from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
 
 
@@ -138,7 +139,7 @@ def _comparisons(chosen: Selection) -> dict[str, Grid]:
             return [
                 *first,
                 _number(against.title(), "baseline_value", "decimal"),
-                _number("Model" if against == "baseline" else "Latest", "value", "decimal"),
+                _number("Value" if against == "baseline" else "Latest", "value", "decimal"),
                 _difference(rows),
                 Field("Outcome", "status", itemgetter("outcome"), filter="any" if SEGMENT in first else None),
                 _number("p", "p_value", "p"),
@@ -152,7 +153,7 @@ def _comparisons(chosen: Selection) -> dict[str, Grid]:
         )
         metric = Field("Metric", "text", METRIC.cell)
         test = Field("Test", "text", lambda row: TESTS.get(row["test"], row["test"]))
-        made[against] = Grid([*fields(rows, _model("any"), metric), test], rows)
+        made[against] = Grid([*fields(rows, _model(None), metric), test], rows)
         parts = [chosen[against, "worse"], chosen[against, "others"]]
         segments = fields(parts[0].rows + parts[1].rows, _model("any"), GROUPING, SEGMENT, METRIC)
         made[f"{against}_segments"] = _joined(segments, parts, "the most clearly worse and the largest", "comparisons")
@@ -160,8 +161,7 @@ def _comparisons(chosen: Selection) -> dict[str, Grid]:
 
 
 TESTS = {
-    "mcnemar": "McNemar",
-    "mcnemar_exact": "McNemar, exact",
+    "mcnemar_exact": "McNemar",
     "paired_z": "Paired z",
     "two_proportion_z": "Unpaired z",
     "unpaired_z": "Unpaired z",
@@ -175,6 +175,8 @@ def _fairness(chosen: Selection) -> dict[str, Grid]:
             return f"{wording.title_of(row['criterion'])} ({wording.name_of(row['metric'] or 'undefined')})"
 
         def own(row: Row) -> str:
+            if row["segment_key"] == "{}":
+                return "(too few groups with enough rows)"
             return wording.short(row["segment"]) + " (few rows)" * bool(row["is_small"])
 
         return [
@@ -206,17 +208,27 @@ def _in_order(chosen: Selection, part: str) -> Picked:
     return Picked(sorted(chosen[part].rows, key=lambda row: views.index(View.of(row))), chosen[part].total)
 
 
+ERRORS_AMONG = {
+    "recall": "positives",
+    "fnr": "positives",
+    "specificity": "negatives",
+    "fpr": "negatives",
+    "precision": "alerts",
+    "npv": "cleared rows",
+    "jaccard": "alerts and positives",
+}
+
+
 def _judgements(chosen: Selection) -> dict[str, Grid]:
-    errors = {"accuracy": "All errors", "recall": "Missed positives", "precision": "False alerts"}
     findings = [
-        _model("one"),
+        _model("any"),
         GROUPING,
         SEGMENT,
-        Field("Counting", "text", lambda row: errors.get(row["metric"]) or wording.title_of(row["metric"])),
+        Field("Errors among", "text", lambda row: ERRORS_AMONG.get(row["metric"], "all rows")),
         ROWS,
         _estimate("Error rate", "error_rate", "percent"),
         _number("Elsewhere", "rest_error_rate", "percent"),
-        _number("Excess errors", "excess_errors"),
+        Field("Excess errors", "count", lambda row: round(row["excess_errors"])),
         _number("Adjusted p", "p_adjusted", "p"),
     ]
     checks = [
@@ -225,9 +237,9 @@ def _judgements(chosen: Selection) -> dict[str, Grid]:
         _model(None),
         Field("Segment", "text", wording.segment_of),
         *[CLASS] * (not chosen.run.task.positive),
-        _text("Reason", "reason", longest=400),
+        _text("Reason", "reason", longest=240),
     ]
     return {
-        "findings": _joined(findings, [_in_order(chosen, "findings")], "those with most excess errors", "findings"),
-        "checks": _joined(checks, [chosen[verdict] for verdict in VERDICTS], "the largest of each verdict", "checks"),
+        "findings": _joined(findings, [_in_order(chosen, "findings")], "the top ranks", "findings"),
+        "checks": _joined(checks, [chosen[verdict] for verdict in VERDICTS[::-1]], "each verdict's largest", "checks"),
     }

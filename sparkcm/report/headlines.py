@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sparkcm.errors import listing
 from sparkcm.report.selection import Selection, View
 from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
-from sparkcm.report.wording import change, count, counted, name_of, number, segment_of, short, view_name
+from sparkcm.report.wording import change, counted, name_of, number, segment_of, short, view_name
 
 
 class Headline(NamedTuple):
@@ -20,19 +20,19 @@ def verdict(chosen: Selection) -> Headline:
     """What the checks say of the latest period."""
     record, (failed, unsure, passed) = chosen.record, (chosen[name] for name in ("fail", "inconclusive", "pass"))
     total = failed.total + unsure.total + passed.total
-    if record.get("verdict") is None:
+    if record["verdict"] is None:
         return Headline(
-            "plain", "", "No verdict", "The job has no checks. Add some to say what is good enough to ship."
+            "plain", "", "No verdict", "No checks were run. Add some to the job to say what is good enough to ship."
         )
     if record["verdict"] == "pass":
         names = dict.fromkeys(short(row["check_name"]) for row in passed.rows)
-        more = f"; and {len(names) - 3} more" if len(names) > 3 else ""
-        return Headline("good", "", "Every check passed", f"{'; '.join(sorted(names)[:3])}{more}.")
+        more = f" · and {len(names) - 3} more" if len(names) > 3 else ""
+        return Headline("good", "", "Every check passed", " · ".join(sorted(names)[:3]) + more)
     worst = failed if record["verdict"] == "fail" else unsure
     examples = [f"{_subject(row)}: {short(row['reason'], 400)}" for row in worst.rows[:1]]
     if record["verdict"] == "fail":
         return Headline("bad", "", f"Failed: {worst.total:,} of {counted(total, 'check result')}", *examples)
-    blocks = "this blocks the release" if record.get("is_blocked") else "the job lets this through"
+    blocks = "this blocks the release" if record["is_blocked"] else "the job lets this through"
     text = f"Inconclusive: {worst.total:,} of {counted(total, 'check result')} cannot be decided, and {blocks}"
     return Headline("warn", "", text, *examples)
 
@@ -118,9 +118,8 @@ def _against_baseline(chosen: Selection) -> Iterator[Headline]:
         tone, text = "plain", f"These rows show no clear difference between {model} and {baseline}."
     detail = "" if first["is_paired"] else "The two were not compared row by row."
     if first["metric"] == "accuracy" and first["n_fixed"] is not None:
-        detail = (
-            f"On the same rows, it fixes {counted(first['n_fixed'], 'error')} and makes {count(first['n_broken'])} new."
-        )
+        fixed, broken = counted(first["n_fixed"], "error"), counted(first["n_broken"], "new one")
+        detail = f"On the same rows, it fixes {fixed} and makes {broken}."
     yield Headline(tone, "Comparison", text, detail)
 
     # Among many segments some look worse by chance, so only one that survives Bonferroni's correction is named.
@@ -141,14 +140,8 @@ def _weak_spot(chosen: Selection) -> Iterator[Headline]:
         return
     if found := [row for row in chosen["findings"].rows if View.of(row) == view]:
         row = max(found, key=lambda row: row["excess_errors"])
-        rate, rest = (number(row[name], name) for name in ("error_rate", "rest_error_rate"))
-        errs = {"recall": f"misses {rate} of the positives", "accuracy": f"is wrong on {rate} of the rows"}
-        does = errs.get(row["metric"], f"has an error rate of {rate}")
-        text = f"Where {segment_of(row)}, it {does}, against {rest} elsewhere."
-        more = f" The findings list {len(found) - 1:,} more." * (len(found) > 1)
-        yield Headline(
-            "warn", "Weak spot", text, f"That is about {counted(round(row['excess_errors']), 'extra error')}.{more}"
-        )
+        more = f"The findings list {len(found) - 1:,} more." * (len(found) > 1)
+        yield Headline("warn", "Weak spot", short(row["description"], 400), more)
         return
     part, metric = ("segments", RANKED_BY[chosen.run.task.kind]) if view.decision else ("segment_scores", "roc_auc")
     overall = (chosen.overall | chosen.scores)[view][metric]
@@ -179,7 +172,7 @@ def _cautions(chosen: Selection) -> Iterator[Headline]:
             yield Headline(tone, "Earlier", text, f"The last was {periods[-1]}.")
     if not record["is_mature"]:
         yield Headline("warn", "Caution", "Labels may still arrive for this period, so its numbers may change.")
-    if missing := record.get("missing_days"):
+    if missing := record["missing_days"]:
         days = missing.split(",")
         yield Headline(
             "warn",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from sparkcm.decisions.checks import VERDICTS
 from sparkcm.metrics.counts import CELLS
 from sparkcm.metrics.definitions import METRICS
 from sparkcm.report.picks import Pick, Picked, fetch
@@ -17,16 +18,16 @@ from sparkcm.spec import limits
 from sparkcm.spec.job import OVERALL
 from sparkcm.tables.access import Tables
 from sparkcm.tables.run import Record, Run
+from sparkcm.tables.schemas import RUNS
 
 # docs/report.md lists these. The larger ones are shared out among the models and decisions.
 MODELS, DECISIONS = 6, 12
-SEGMENT_ROWS, CLASS_ROWS, TREND_ROWS, DECISION_ROWS = 3_000, 600, 4_800, 300
-CURVES, CURVE_SEGMENTS, MATRIX_CLASSES, PAIRS = 96, 40, 12, 50
+SEGMENT_ROWS, CLASS_ROWS, TREND_ROWS, DECISION_ROWS = 2_000, 600, 4_800, 300
+CURVES, CURVE_SEGMENTS, MATRIX_CLASSES, PAIRS = 96, 48, 12, 50
 
 SCORE_HEADLINES = ("roc_auc", "average_precision", "log_loss", "calibration_error")
 MACRO, AVERAGES = "(macro)", ["(macro)", "(weighted)"]
 KEY = ("period", "model", "segment_by", "segment", "segment_key")
-VERDICTS = ("fail", "inconclusive", "pass")  # the worst first
 
 column = pc.field
 IS_OVERALL = column("segment_by") == OVERALL
@@ -59,10 +60,17 @@ class Selection:
 
     @property
     def record(self) -> Record:
-        return list(self.run.records.values())[-1]
+        """The latest period's row of `runs`. One that was never stored lacks its NULL columns."""
+        return dict.fromkeys(RUNS.arrow.names) | list(self.run.records.values())[-1]
 
     def __getitem__(self, key: Hashable) -> Picked:
         return self.picked.get(key, Picked())
+
+    @property
+    def has_every_subject(self) -> bool:
+        shown = {(row["segment_key"], row["class_label"]) for row in self.subjects}
+        found = self["subjects", "largest"]
+        return found.total == sum((row["segment_key"], row["class_label"]) in shown for row in found.rows)
 
     def ranked(self, part: str, view: View) -> Picked:
         """The weakest and the largest segments or classes, the weakest first."""
@@ -189,9 +197,12 @@ def _curves(chosen: Selection) -> Picks:
     yield "curves", Pick("curves", where, ["threshold"], most, (*KEY, "class_label", "threshold", *CELLS))
     yield "calibration", Pick("calibration", where, ["bin"], most)
     yield "operating_points", Pick("operating_points", where, ["objective", "model", "class_label"], CURVES * 10)
-    if chosen.run.task.positive and (decisions := [view.decision for view in chosen.overall]):
-        where = of_segments & column("decision").isin(decisions)
-        yield "thresholds", Pick("metrics", where, ["threshold"], most, (*KEY, "decision", "threshold", *CELLS))
+    if decisions := [view.decision for view in chosen.overall]:
+        decided, columns = column("decision").isin(decisions), (*KEY, "decision", "threshold", *CELLS)
+        if chosen.run.task.positive:
+            yield "thresholds", Pick("metrics", of_segments & decided, ["threshold"], most, columns)
+        else:
+            yield "thresholds", Pick("class_metrics", where & decided, ["threshold"], most, (*columns, "class_label"))
 
 
 def _trends(chosen: Selection) -> Picks:

@@ -7,7 +7,7 @@ from sparkcm.report.summary import Row
 from sparkcm.scan.outputs import THRESHOLD
 from sparkcm.scan.text import segment_name
 
-LONGEST_TEXT = 120
+LONGEST_TEXT = 80
 ALL_ROWS = "All rows"
 
 _SPELLINGS = {"f1": "F1", "mcc": "MCC", "roc": "ROC", "auc": "AUC", "ks": "KS", "hamming": "Hamming", "brier": "Brier"}
@@ -43,11 +43,15 @@ def kind_of(metric: str) -> str:
 def number(value: float | None, metric: str) -> str:
     if value is None:
         return "undefined"
-    return f"{value:.1%}" if kind_of(metric) == "percent" else f"{value:.3f}"
+    if kind_of(metric) != "percent":
+        return f"{value:.3f}"
+    # More digits near the ends, where a rare event would round to none.
+    return f"{value:.3%}" if 0 < min(value, 1 - value) < 0.001 else f"{value:.1%}"
 
 
 def change(value: float, metric: str) -> str:
-    return f"{100 * value:+.1f} points" if kind_of(metric) == "percent" else f"{value:+.3f}"
+    small = abs(value) < 0.001
+    return f"{100 * value:+.{1 + 2 * small}f} points" if kind_of(metric) == "percent" else f"{value:+.{3 + 2 * small}f}"
 
 
 def count(value: float) -> str:

@@ -16,9 +16,10 @@ function offer(select, labels) {
 
 const FORMATS = {
   count: (value) => value.toLocaleString("en-US", Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 }),
-  percent: (value) => (100 * value).toFixed(1) + "%",
+  // More digits near the ends, where a rare event would round to none.
+  percent: (value) => (100 * value).toFixed(value % 1 && Math.min(value, 1 - value) < 0.001 ? 3 : 1) + "%",
   decimal: (value) => value.toFixed(3),
-  change: (value) => (value > 0 ? "+" : "") + value.toFixed(3),
+  change: (value) => (value > 0 ? "+" : "") + value.toFixed(Math.abs(value) < 0.01 ? 4 : 3),
   exact: String,
   p: (value) => (value < 0.001 ? "<0.001" : value.toFixed(3)),
 };

@@ -23,7 +23,7 @@ function drawTrends({ periods, immature, charts }) {
         hoverinfo: "text",
       };
     });
-    plot(`trend-${i}`, traces, xaxis, { title: "", tickformat: { percent: ".1~%", count: ",~f" }[kind] ?? "" });
+    plot(`trend-${i}`, traces, xaxis, { title: "", rangemode: kind === "count" ? "tozero" : "normal", tickformat: { percent: ".1~%", count: ",~f" }[kind] ?? "" });
   }
 }
 
