@@ -19,6 +19,7 @@ java:
 demo: java setup
 	$(BIN)/python jobs/demo_data.py demo/predictions
 	$(BIN)/sparkcm evaluate conf/demo.toml
+	$(BIN)/sparkcm report --output demo/metrics --name fraud --html demo/report.html
 
 test: java setup
 	$(BIN)/pytest
@@ -30,7 +31,7 @@ $(VENV)-spark%/ready: pyproject.toml
 	touch $@
 
 integration: java setup dist $(VENV)-spark3.5/ready $(VENV)-spark4.1/ready
-	bash tests/integration/run.sh
+	VENV=$(VENV) bash tests/integration/run.sh
 
 lint: setup
 	$(BIN)/ruff check .
@@ -38,12 +39,17 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# sparkcm with its pure-Python dependencies. The cluster supplies pyspark, pyarrow, NumPy, pandas and SciPy.
+# sparkcm with the dependencies in pyproject.toml, less those with native code, which the cluster supplies.
+NATIVE := pyspark|pyarrow|numpy|pandas|scipy
+DEPENDENCIES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")
+
 dist: setup
-	rm -rf build/zip dist/sparkcm.zip && mkdir -p dist
-	$(BIN)/python -m pip install --quiet --no-compile --target build/zip cattrs click jinja2 rich sqlglot
+	rm -rf build/zip dist/sparkcm.zip && mkdir -p build dist
+	$(BIN)/python -c '$(DEPENDENCIES)' | grep -vE '^($(NATIVE))\b' > build/requirements.txt
+	$(BIN)/python -m pip install --quiet --no-compile --target build/zip --requirement build/requirements.txt
 	cp -r sparkcm build/zip/
-	find build/zip \( -name __pycache__ -o -name '*.so' -o -path build/zip/bin \) -prune -exec rm -rf {} +
+	cd build/zip && rm -rf bin share plotly/labextension
+	find build/zip \( -name __pycache__ -o -name '*.so' \) -prune -exec rm -rf {} +
 	cd build/zip && $(abspath $(BIN))/python -m zipfile -c ../../dist/sparkcm.zip *
 
 bench: java setup
