@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
+import pyspark
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
 
@@ -22,7 +23,11 @@ BAD_VALUE = (
 def explained() -> Iterator[None]:
     """Raise any failure of Spark's as one of ours, without the Java stack trace."""
     # PySpark 4 also logs these exceptions, trace and all.
-    loggers = [logging.getLogger(f"{api}QueryContextLogger") for api in ("SQL", "DataFrame")]
+    loggers: list[logging.Logger] = []
+    if not pyspark.__version__.startswith("3."):
+        from pyspark.logger import PySparkLogger  # a plain logger of the same name would reject PySpark's arguments
+
+        loggers += [PySparkLogger.getLogger(f"{api}QueryContextLogger") for api in ("SQL", "DataFrame")]
 
     def silence(record: logging.LogRecord) -> bool:
         return False

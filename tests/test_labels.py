@@ -1,0 +1,58 @@
+"""Labels that arrive later, in another table."""
+
+import datetime as dt
+
+import pytest
+
+from sparkcm import InputError
+from tests.support import one
+
+PREDICTIONS = {"id": [1, 2, 3, 4, 5, None], "s": [0.9, 0.8, 0.1, 0.2, None, 0.7]}
+
+
+@pytest.mark.portable
+def test_a_table_of_chargebacks_alone(evaluate, parquet):
+    labels = {"input": parquet({"id": [1, 3, 5, 99, None]}), "on": "id", "missing": "negative"}
+    result = evaluate(parquet(PREDICTIONS), score="s", labels=labels)
+    assert [one(result)[name] for name in ("tp", "fp", "fn", "tn", "n_unscored_positive")] == [1, 2, 1, 1, 1]
+    assert one(result, "score_metrics")["roc_auc"] == 0.5
+    record = result.tables.run.records["all"]
+    assert (record["label_coverage"], record["n_unscored_positive"], record["scan_reason"]) == (
+        0.5,
+        1,
+        "labels are joined",
+    )
+
+
+def test_missing_labels_can_be_unlabelled_and_the_latest_wins(evaluate, parquet, spark):
+    history = [(1, "ok", 1), (1, "fraud", 2), (2, "fraud", 1), (2, "ok", 3), (2, "ok", 3), (3, "fraud", None)]
+    frame = spark.createDataFrame(history, "id long, verdict string, at int")
+    labels = {"input": frame, "on": ["id"], "missing": "unlabelled", "latest_by": "at"}
+    result = evaluate(parquet(PREDICTIONS), label="verdict", positive="fraud", score="s", curves=False, labels=labels)
+    assert [one(result)[name] for name in ("tp", "fp", "fn", "tn", "n_unlabelled")] == [1, 1, 1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("table", "keys", "message"),
+    [
+        ({"id": [1], "y": [1]}, {"missing": None}, "Say what a missing label means"),
+        ({"id": [1, 1], "y": [1, 0]}, {}, "several rows for the key 1. Remove the duplicates"),
+        ({"id": [1, 1], "y": [1, 0], "at": [5, 5]}, {"latest_by": "at"}, "different labels at the same latest time"),
+        ({"id": ["001"], "y": [1]}, {}, "'id' is bigint in the predictions and string in the labels"),
+        ({"id": [1], "why": [1]}, {}, "Unknown column 'y'. Did you mean 'why'"),
+    ],
+)
+def test_bad_label_tables(evaluate, parquet, table, keys, message):
+    labels = {"input": parquet(table), "on": "id", "missing": "negative"} | keys
+    with pytest.raises(InputError, match=message):
+        evaluate(parquet(PREDICTIONS), label="y", score="s", labels=labels)
+
+
+def test_periods_are_immature_while_labels_may_arrive(evaluate, parquet):
+    days = [dt.date.today() - dt.timedelta(days=ago) for ago in (50, 40)]
+    path = parquet({"y": [1, None], "p": [1, 1], "day": days})
+    result = evaluate(path, label="y", prediction="p", time="day", labels={"mature_after": "45d"})
+    assert [(r["is_mature"], r["label_coverage"]) for r in result.tables.run.records.values()] == [
+        (True, 1),
+        (False, 0),
+    ]
