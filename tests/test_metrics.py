@@ -139,7 +139,7 @@ def test_multiclass_intervals_cover_95_percent():
     shares, runs = np.array([30, 4, 2, 5, 25, 4, 1, 6, 23]) / 100, 3000
     weights = np.repeat([5.0, 1, 1], 3)  # the first class is sampled one in five
     random = np.random.default_rng(1)
-    sampled = random.binomial(random.multinomial(1500, shares, runs), 1 / weights)
+    sampled = random.binomial(random.multinomial(5000, shares, runs), 1 / weights)
 
     def of(weight, squares):
         cells = np.arange(weight.size)

@@ -70,7 +70,9 @@ def columns_in(tree: Any) -> list[Path] | None:
     """The column references in a tree; None if there may be more to it than its columns."""
     from sqlglot import exp
 
-    if tree is None or tree.find(exp.Query, exp.Star, exp.Rand, exp.Anonymous, exp.Lambda):
+    if tree is None or tree.find(exp.Query, exp.Star, exp.Rand, exp.Randn, exp.Uuid, exp.Lambda):
+        return None
+    if any(not call.expressions for call in tree.find_all(exp.Anonymous)):  # such as input_file_name()
         return None
     return [tuple(part.name for part in column.parts) for column in tree.find_all(exp.Column)]
 
