@@ -3,6 +3,7 @@
 import atexit
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,6 +44,8 @@ def release(frame: DataFrame) -> None:
 
 @contextmanager
 def kept(frame: DataFrame) -> Iterator[DataFrame]:
+    # Spark would answer an equal plan from the cache of a result still open, though the files may have changed.
+    frame = frame.where(F.lit(uuid.uuid4().hex).isNotNull())
     try:
         yield keep(frame)
     finally:
