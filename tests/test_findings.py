@@ -27,14 +27,15 @@ def candidates(columns, wrong, weight, groupings):
     return Candidates(np.array(values)[enough], np.arange(len(columns) * VALUES) // VALUES, sums[enough], parts.sum(1))
 
 
-def search(seed, rates, size=20_000, width=8, weighted=False):
+def search(seed, rates, size=20_000, width=8, heavy="none"):
     """Findings as sets of columns, where `rates` has the error rate of rows that are 0 in some columns."""
     rng = np.random.default_rng(seed)
     columns = rng.integers(VALUES, size=(width, size))
     chance = np.full(size, 0.05)
     for planted, factor in rates.items():
         chance[(columns[list(planted)] == 0).all(axis=0)] *= factor
-    wrong, weight = rng.random(size) < chance, np.where(weighted & (rng.random(size) < 0.5), 20.0, 1.0)
+    wrong, draw = rng.random(size) < chance, rng.random(size)
+    weight = np.where({"none": draw < 0, "half": draw < 0.5, "rare hits": ~wrong & (draw < 0.02)}[heavy], 200.0, 1.0)
     groupings = [each for depth in (1, 2) for each in itertools.combinations(range(width), depth)]
     leads = promising_triples(candidates(columns, wrong, weight, groupings))
     found = candidates(columns, wrong, weight, groupings + sorted(leads, key=leads.get)[-4:])  # 4 of 56 triples
@@ -42,9 +43,9 @@ def search(seed, rates, size=20_000, width=8, weighted=False):
     return {tuple(v // VALUES if v % VALUES == 0 else None for v in each if v >= 0) for each in weak.tolist()}
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_noise_gives_no_findings(weighted):
-    assert np.mean([not search(seed, {}, 4000, 6, weighted) for seed in range(100)]) >= 0.95
+@pytest.mark.parametrize("heavy", ["none", "half", "rare hits"])
+def test_noise_gives_no_findings(heavy):
+    assert np.mean([not search(seed, {}, 4000, 6, heavy) for seed in range(100)]) >= 0.95
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import special
 
 from sparkcm import columnar
 from sparkcm.decisions.statistics import Proportion, g_score, pick, z_among
-from sparkcm.metrics.counts import Array, Counts
+from sparkcm.metrics.counts import Array, Counts, divide
 from sparkcm.metrics.estimators import Share
 
 ERROR_SUMS = ("errors", "hits", "errors_sq", "hits_sq")  # the last axis of all sums here
@@ -29,6 +29,20 @@ def error_rate(sums: Array) -> Proportion:
 def without(whole: Array, part: Array) -> Array:
     rest = whole - part
     return np.where(rest > 1e-11 * whole, rest, 0)  # rounding leaves dust where nothing is left
+
+
+def rates(one: Array, other: Array) -> tuple[Proportion, Proportion]:
+    """Two error rates to test. Each rests on no more effective rows than the weights of both together allow.
+
+    A small segment may by chance hold none of the rare, heavy rows, and would then seem both weak and well known.
+    """
+    per_weight = divide(error_rate(one + other).rows, (one + other)[:, :2].sum(axis=1))
+
+    def capped(sums: Array) -> Proportion:
+        rate = error_rate(sums)
+        return Proportion(rate.share, np.minimum(rate.rows, per_weight * sums[:, :2].sum(axis=1)))
+
+    return capped(one), capped(other)
 
 
 @dataclass(frozen=True)
@@ -69,12 +83,16 @@ class Candidates:
         return error_rate(self.sums)
 
     @cached_property
+    def against_rest(self) -> tuple[Proportion, Proportion]:
+        return rates(self.sums, without(self.total, self.sums))
+
+    @property
     def rest(self) -> Proportion:
-        return error_rate(without(self.total, self.sums))
+        return self.against_rest[1]
 
     @cached_property
     def score(self) -> Array:
-        return g_score(self.rate, self.rest)
+        return g_score(*self.against_rest)
 
     @property
     def p_value(self) -> Array:
@@ -86,7 +104,7 @@ class Candidates:
 
     def within(self, segments: Array, ancestors: Array) -> tuple[Proportion, Proportion]:
         """The error rates of segments, and of the rest of an ancestor of each."""
-        return self.rate.take(segments), error_rate(without(self.sums[ancestors], self.sums[segments]))
+        return rates(self.sums[segments], without(self.sums[ancestors], self.sums[segments]))
 
 
 def promising_triples(candidates: Candidates) -> dict[tuple[int, ...], float]:
@@ -119,7 +137,7 @@ def weak_segments(candidates: Candidates, hypotheses: int, confidence: float, mi
         return (g_score(rate, other) >= z) & (rate.share >= min_ratio * other.share)
 
     significant = candidates.score >= needed
-    kept = np.flatnonzero(worse(candidates.rate, candidates.rest))
+    kept = np.flatnonzero(worse(*candidates.against_rest))
     for ancestor in candidates.ancestors.values():
         above = ancestor[kept]
         kept = kept[~pick(significant, above, False) | worse(*candidates.within(kept, above))]
@@ -127,7 +145,8 @@ def weak_segments(candidates: Candidates, hypotheses: int, confidence: float, mi
     # Nor is a parent a finding if it is like the rest once its weak children are taken out.
     parents, remainder = _without_children(candidates, kept)
     z = float(z_among(confidence, len(kept)))
-    kept = np.setdiff1d(kept, parents[~worse(error_rate(remainder), candidates.rest.take(parents), z)])
+    outside = without(candidates.total, candidates.sums[parents])
+    kept = np.setdiff1d(kept, parents[~worse(*rates(remainder, outside), z)])
     return kept[np.argsort(-candidates.excess[kept], kind="stable")]
 
 
