@@ -1,5 +1,6 @@
 """Naming, and reaching with pyarrow, the storage that Spark reads."""
 
+import os
 import posixpath
 import re
 import uuid
@@ -28,8 +29,10 @@ def hadoop(spark: SparkSession, location: str) -> tuple[Any, Callable[[str], Any
 def qualify(spark: SparkSession, location: str) -> str:
     """The absolute URI that Spark would read a path as."""
     if is_classic(spark):
-        system, path = hadoop(spark, location)
-        return system.makeQualified(path(location)).toString()
+        system, to_path = hadoop(spark, location)
+        if system.getUri().getScheme() == "file" and not split(location)[0]:
+            location = os.path.abspath(location)  # Java's working directory does not follow Python's
+        return system.makeQualified(to_path(location)).toString()
     root, path = split(location)
     if not root:
         root, folder = split(_working_folder(spark))
