@@ -15,7 +15,7 @@ part() {
     case $1 in
     spark3.5) pytest_in "$venv-spark3.5" -m portable ;;
     no-ansi) SPARKCM_TEST_CONF="spark.sql.ansi.enabled=false" pytest_in "$venv" -m portable ;;
-    connect)
+    connect) # needs port 15002 free
         SPARKCM_TEST_CONF="spark.remote=local[2];spark.connect.grpc.binding.address=127.0.0.1" \
             pytest_in "$venv" -m portable
         ;;
