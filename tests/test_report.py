@@ -126,6 +126,7 @@ def test_the_page_opens_with_the_verdict_and_what_matters(demo, show):
     assert not page.locator(":is(#thresholds, #segments, #about) .left-out").count()
 
 
+@pytest.mark.portable
 def test_stored_tables_give_the_same_page(demo, spark):
     result, html, _ = demo
     store = open_store(spark, result.tables.run.job.output)
@@ -385,9 +386,28 @@ def test_a_check_that_does_not_pass_leads_the_page(show, verdict, expected):
     checks = pa.table(keys(["a", KOREAN]) | {"decision": ["predicted"] * 3} | judged)
     tables = InMemory({"checks": checks}, ("2026-03-02", "2026-03-03"), verdict=verdict, is_blocked=True)
     page = show(render_report(tables))
-    assert page.locator("#verdict > *").all_inner_texts() == [expected, f"m, shop is {KOREAN}: {SCRIPT}"]
+    assert page.locator("#verdict > *").all_inner_texts() == [expected, f"“floor” (m, shop is {KOREAN}): {SCRIPT}"]
     assert cells(page, "checks", "Verdict") == [verdict, "pass", "pass"]
     assert "in 1 of 1 earlier period" in page.inner_text("#headlines")
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "expected"),
+    [
+        ({"recall": ("worse", 0.04), "f1": ("unclear", 0.5)}, "no clear difference between m and old"),
+        ({"recall": ("worse", 0.001), "f1": ("unclear", 0.5)}, "m is worse than old: recall -5.0 points."),
+        ({"recall": ("worse", 0.04), "f1": ("better", 0.001)}, "(F1 +0.050) but also loses (recall -5.0 points)"),
+    ],
+)
+def test_the_comparison_in_words_allows_for_chance_and_hides_no_loss(outcomes, expected):
+    same = {name: values[0] for name, values in keys([]).items()}
+    same |= {"decision": "score>=0.5", "against": "baseline", "baseline": "old"}
+    rows = [
+        same | {"metric": metric, "outcome": outcome, "p_value": p, "difference": -0.05 if outcome == "worse" else 0.05}
+        for metric, (outcome, p) in outcomes.items()
+    ]
+    tables = {"metrics": metrics([], [[5, 1, 2, 9]]), "comparisons": pa.Table.from_pylist(rows)}
+    assert expected in render_report(InMemory(tables))
 
 
 def test_a_result_has_the_worst_verdict_of_its_periods():

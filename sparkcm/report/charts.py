@@ -87,9 +87,8 @@ def _count(value: float) -> float | None:
 
 def trends(chosen: Selection) -> dict[str, Any]:
     """A chart for each headline metric, with a line for each model and decision."""
-    by_period = {
-        view: {row["period"]: row for row in chosen["trend", view].rows} for view in chosen.overall | chosen.scores
-    }
+    decided, scored = list(chosen.overall), [view for view in map(View, chosen.models) if chosen["trend", view].rows]
+    by_period = {view: {row["period"]: row for row in chosen["trend", view].rows} for view in decided + scored}
     found = {period for rows in by_period.values() for period in rows}
     records = [record for period, record in chosen.run.records.items() if period in found]
 
@@ -103,7 +102,6 @@ def trends(chosen: Selection) -> dict[str, Any]:
 
         return {"title": wording.title_of(metric), "kind": wording.kind_of(metric), "lines": list(map(line, views))}
 
-    decided, scored = list(chosen.overall), list(chosen.scores)
     one_each = list({view.model: view for view in decided or scored}.values())
     charts = [chart(metric, decided) for metric in HEADLINES[chosen.run.task.kind][:3]]
     charts += [chart("roc_auc", scored), chart("prevalence", one_each), chart("n", one_each)]

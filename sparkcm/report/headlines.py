@@ -39,7 +39,8 @@ def verdict(chosen: Selection) -> Headline:
 
 def _subject(row: Row) -> str:
     segment = "" if row["segment_key"] == "{}" else segment_of(row)
-    return ", ".join(filter(None, (view_name(View.of(row)), segment))) or short(row["check_name"])
+    whose = ", ".join(filter(None, (view_name(View.of(row)), segment)))
+    return f"“{short(row['check_name'])}”" + f" ({whose})" * bool(whose)
 
 
 def headlines(chosen: Selection) -> list[Headline]:
@@ -93,9 +94,15 @@ def compared(chosen: Selection, against: str) -> dict[str, Row]:
 
 
 def _outcomes(chosen: Selection, against: str) -> tuple[list[Row], list[Row]]:
-    """The first few headline metrics that are better, and those that are worse."""
+    """The first few headline metrics that are better, and those that are worse.
+
+    One of several metrics often differs by chance, so there are none unless one survives Bonferroni's correction.
+    """
     rows = compared(chosen, against)
     judged = [rows[metric] for metric in (*HEADLINES[chosen.run.task.kind], "roc_auc") if metric in rows]
+    level = (1 - chosen.run.job.confidence) / max(len(judged), 1)
+    if not any(row["outcome"] != "unclear" and row["p_value"] < level for row in judged):
+        return [], []
     better, worse = ([row for row in judged if row["outcome"] == outcome][:3] for outcome in ("better", "worse"))
     return better, worse
 

@@ -207,11 +207,11 @@ def _curves(chosen: Selection) -> Picks:
 
 def _trends(chosen: Selection) -> Picks:
     if len(chosen.run.records) > 1:
-        order, most = ["-period_start", "-period"], TREND_ROWS // max(len(chosen.overall) + len(chosen.scores), 1)
+        order, most = ["-period_start", "-period"], TREND_ROWS // max(len(chosen.overall) + len(chosen.models), 1)
         for view in chosen.overall:
             columns = ("period_start", *_metric_columns(chosen.run))
             yield ("trend", view), Pick("metrics", IS_OVERALL & view.rows, order, most, columns)
-        for view in chosen.scores:
+        for view in map(View, chosen.models):  # the latest period may have no labels yet, and so no scores
             where = IS_OVERALL & view.rows & _main_class(chosen.run)
             yield ("trend", view), Pick("score_metrics", where, order, most, ("period_start", *SCORE_COLUMNS))
 

@@ -50,7 +50,7 @@ def number(value: float | None, metric: str) -> str:
 
 
 def change(value: float, metric: str) -> str:
-    small = abs(value) < 0.001
+    small = 0 < abs(value) < 0.001
     return f"{100 * value:+.{1 + 2 * small}f} points" if kind_of(metric) == "percent" else f"{value:+.{3 + 2 * small}f}"
 
 

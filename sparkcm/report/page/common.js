@@ -11,7 +11,6 @@ function element(tag, properties = {}, ...children) {
 
 function offer(select, labels) {
   select.replaceChildren(...labels.map((label, i) => new Option(label, i)));
-  select.closest("label").hidden = labels.length < 2;
 }
 
 const FORMATS = {

@@ -43,7 +43,7 @@ function drawGrid(holder, { columns, rows }) {
     const select = element("select", { onchange: restart });
     controls.append(element("label", {}, `${title} `, select));
     offer(select, values.map((value) => value ?? "all"));
-    if (filter === "one") select.parentNode.hidden = false; // nothing else says whose rows these are
+    select.parentNode.hidden = filter === "any" && values.length < 2;
     return (row) => [undefined, row[i]].includes(values[select.value]);
   });
   const search = element("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: restart });

@@ -2,8 +2,9 @@
 
 function drawTrends({ periods, immature, charts }) {
   const DASHES = ["solid", "dash", "dot", "dashdot"];
-  const xaxis = { type: "date", title: "" };
   const [names, x] = [0, 1].map((i) => periods.map((period) => period[i]));
+  // Left to itself, Plotly marks hours between a few days.
+  const xaxis = { type: "date", title: "", ...(periods.length < 5 && { tickvals: x, ticktext: names }) };
   const symbol = names.map((name) => (immature.includes(name) ? "circle-open" : "circle"));
   const crowded = periods.length > 60;
 
