@@ -1,0 +1,69 @@
+"""The same confusion counts in SQL, as a careful engineer would write them, and the check that both sides agree."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+from pyspark.sql import SparkSession
+
+from benchmarks.harness import OURS, SEGMENTS, THEIRS
+
+
+@dataclass(frozen=True)
+class Query:
+    """Finest cells first, then GROUPING SETS over those. It writes counts only, which is less than sparkcm does."""
+
+    passes: Sequence[Sequence[str]] = (SEGMENTS,)  # the groupings that share a set of finest cells
+    actual: str = "label"
+    predicted: str = "prediction"
+    weight: str | None = None
+    derived: dict[str, str] = field(default_factory=dict)
+    rest: str = ""  # a join or a filter
+    thresholds: int = 0  # `predicted` is then the number of thresholds met
+
+    def sql(self, source: str, tuned: bool = True) -> str:
+        cells = " UNION ALL ".join(self._pass(source, each, i == 0, tuned) for i, each in enumerate(self.passes))
+        if not self.thresholds:
+            return cells
+        return f"""SELECT segment_by, segment, actual, CAST(predicted >= k AS INT) AS predicted, k, sum(n) AS n
+            FROM ({cells}) LATERAL VIEW explode(sequence(1, {self.thresholds})) AS k GROUP BY ALL"""
+
+    def _pass(self, source: str, groupings: Sequence[str], overall: bool, tuned: bool) -> str:
+        columns = sorted({name for grouping in groupings for name in grouping.split(",")})
+        keys = "".join(f"{self.derived.get(name, name)} AS {name}, " for name in columns)
+        sums = f", sum({self.weight}) AS w, sum({self.weight} * {self.weight}) AS w2" if self.weight else ""
+        rows = f"""SELECT {keys} {self.actual} AS actual, {self.predicted} AS predicted,
+            {"count(*)" if tuned else "1"} AS n {sums} FROM {source} {self.rest} {"GROUP BY ALL" * tuned}"""
+        if not groupings:
+            return f"SELECT 'overall' AS segment_by, 'overall' AS segment, * FROM ({rows})"
+        sets = ", ".join(
+            [*(f"({grouping}, actual, predicted)" for grouping in groupings), *["(actual, predicted)"] * overall]
+        )
+
+        def joined(separator: str, text: str) -> str:
+            parts = "".join(f", CASE WHEN grouping({name}) = 0 THEN {text.format(name)} END" for name in columns)
+            return f"coalesce(nullif(concat_ws('{separator}'{parts}), ''), 'overall')"
+
+        segment = joined(", ", "coalesce({}, '(null)')")
+        return f"""SELECT {joined(",", "'{}'")} AS segment_by, {segment} AS segment, actual, predicted, sum(n) AS n
+            {", sum(w) AS weight, sum(w2) AS weight_sq" * bool(self.weight)}
+            FROM ({rows}) GROUP BY GROUPING SETS ({sets})"""
+
+    def on_spark(self, spark: SparkSession, path: str, tuned: bool = True) -> None:
+        spark.sql(self.sql(f"parquet.`{path}`", tuned)).write.mode("overwrite").parquet(THEIRS)
+
+    def on_duckdb(self, path: str) -> None:
+        os.makedirs(os.path.dirname(THEIRS), exist_ok=True)
+        query = self.sql(f"read_parquet('{path}/*.parquet')")
+        duckdb.connect().sql(f"COPY ({query}) TO '{THEIRS}' (FORMAT parquet, PER_THREAD_OUTPUT, OVERWRITE)")
+
+    def agree(self, ours: str = OURS, only: str = "true") -> None:
+        cell = "segment_by, segment, actual::VARCHAR, predicted::VARCHAR, n::BIGINT" + ", weight" * bool(self.weight)
+        sides = [
+            f"SELECT {cell} FROM '{ours}/confusion/*/*.parquet' WHERE {only}",
+            f"SELECT {cell} FROM '{THEIRS}/*.parquet'",
+        ]
+        for one, other in (sides, sides[::-1]):
+            stray = duckdb.sql(f"{one} EXCEPT ALL {other} LIMIT 3").fetchall()
+            assert not stray, f"the two sides disagree on {stray}"
