@@ -3,9 +3,7 @@
 import atexit
 import shutil
 import tempfile
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -42,14 +40,17 @@ def release(frame: DataFrame) -> None:
         frame.unpersist()
 
 
-@contextmanager
-def kept(frame: DataFrame) -> Iterator[DataFrame]:
-    # Spark would answer an equal plan from the cache of a result still open, though the files may have changed.
-    frame = frame.where(F.lit(uuid.uuid4().hex).isNotNull())
-    try:
-        yield keep(frame)
-    finally:
-        release(frame)
+class kept(AbstractContextManager[DataFrame]):
+    """Not a generator, which would also release the frame when garbage-collected after `ExitStack.pop_all`."""
+
+    def __init__(self, frame: DataFrame) -> None:
+        self.frame = frame
+
+    def __enter__(self) -> DataFrame:
+        return keep(self.frame)
+
+    def __exit__(self, *_: object) -> None:
+        release(self.frame)
 
 
 def ship_package(spark: SparkSession) -> None:

@@ -6,6 +6,7 @@ and lets one task emit several tables with different columns.
 
 import itertools
 import pickle
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,7 +55,9 @@ def unpack(batches: Batches) -> Iterator[Parcel]:
 
 def from_rows(frame: DataFrame, make: Callable[[Batches], Iterable[Parcel]]) -> DataFrame:
     """The parcels that a function makes of each partition's rows."""
-    return frame.mapInArrow(lambda batches: map(pack, make(batches)), SCHEMA)
+    # Unique, or Spark would answer from the cache of an equal run still open, though the files may have changed.
+    once = uuid.uuid4()
+    return frame.mapInArrow(lambda batches, _=once: map(pack, make(batches)), SCHEMA)
 
 
 def transform(parcels: DataFrame, make: Callable[[Parcel], Iterable[Parcel]]) -> DataFrame:
