@@ -1,6 +1,7 @@
 """Hive-style Parquet tables of a catalog."""
 
 import re
+from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -19,7 +20,7 @@ def add_files(source: Source, table: Description, prune: PartitionFilter) -> Sou
     partitions = snapshot.partition_schema(source, table.partitions)
     frame, condition = source.frame(None), prune(partitions)
     listed = (frame.where(F.expr(condition)) if condition else frame).inputFiles()
-    files = snapshot.in_folders(listed, partitions)
+    files = snapshot.in_folders(map(unquote, listed), partitions)  # Spark encodes these, and Delta does not
     if partitions.names:
         files = _registered(source, table, frame, files, partitions, prune)
     return snapshot.with_files(source, files, partitions)

@@ -38,10 +38,10 @@ class Table:
             return reader.format("iceberg").load(self.name + f"#{part}" * bool(part))
         return reader.table(self.name + f".{part}" * bool(part))
 
-    def latest(self) -> tuple[str, int | None]:
-        """The current metadata file, and its snapshot unless the table is empty."""
-        entry = self.read("metadata_log_entries").select("file", "latest_snapshot_id").collect()[-1]
-        return entry[0], entry[1]
+    def latest(self) -> tuple[str, int | None, int | None]:
+        """The current metadata file and, unless the table is empty, the ids of its snapshot and that one's schema."""
+        log = self.read("metadata_log_entries").select("file", "latest_snapshot_id", "latest_schema_id").collect()
+        return log[-1][0], log[-1][1], log[-1][2]
 
 
 def open_table(
@@ -54,16 +54,18 @@ def open_table(
     current = table.read(**options)
     if TIME_TRAVEL & set(map(str.lower, options)):
         return source_of(current)
-    metadata_file, at = table.latest()
+    metadata_file, at, schema_id = table.latest()
+    metadata = _metadata(table.spark, metadata_file)
     pinned = table.read(versionAsOf=str(at), **options) if at else None
-    if pinned is None or pinned.dtypes != current.dtypes:  # a snapshot is read with the columns that it was made with
+    # A snapshot is read with the columns that it was made with, which may since have been altered.
+    if pinned is None or pinned.dtypes != current.dtypes or metadata.get("current-schema-id", schema_id) != schema_id:
         source = source_of(current)
         reason = source.no_arrow or "the table's columns are newer than its rows"
         return replace(source, frame=partial(_unless_changed, table, at, source), no_arrow=reason)
     source = source_of(pinned)
     if source.no_arrow:
         return source
-    return snapshot.with_arrow(source, partial(_add_files, source, table, metadata_file, str(at), prune))
+    return snapshot.with_arrow(source, partial(_add_files, source, table, metadata, str(at), prune))
 
 
 def _unless_changed(table: Table, at: int | None, source: Source, columns: Collection[str] | None) -> DataFrame:
@@ -72,8 +74,9 @@ def _unless_changed(table: Table, at: int | None, source: Source, columns: Colle
     return source.frame(columns)
 
 
-def _add_files(source: Source, table: Table, metadata_file: str, at: str, prune: PartitionFilter) -> Source:
-    metadata = _metadata(source.spark, metadata_file)
+def _add_files(source: Source, table: Table, metadata: Mapping[str, Any], at: str, prune: PartitionFilter) -> Source:
+    if "schemas" not in metadata:
+        raise Unsafe("only Iceberg reads the table's metadata")
     ids = steady_columns(metadata)
     specs = [
         {
@@ -117,14 +120,12 @@ def _add_files(source: Source, table: Table, metadata_file: str, at: str, prune:
 
 
 def _metadata(spark: SparkSession, file: str) -> dict[str, Any]:
+    """Nothing where the file is encrypted, or on storage that Iceberg opens with credentials of its own."""
     try:
         content = bytes(spark.read.format("binaryFile").load(pattern(file)).select("content").collect()[0][0])
-        metadata = json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+        return json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
     except (*SPARK_ERRORS, ValueError):
-        raise Unsafe("only Iceberg opens the table's storage") from None
-    if "schemas" not in metadata:
-        raise Unsafe("the table keeps no history of its columns")
-    return metadata
+        return {}
 
 
 def steady_columns(metadata: Mapping[str, Any]) -> dict[int, tuple[str, ...]]:
@@ -136,6 +137,8 @@ def steady_columns(metadata: Mapping[str, Any]) -> dict[int, tuple[str, ...]]:
         for number, path, field in _fields(schema):
             if paths.get(number, path) != path or numbers.get(repr(path).lower(), number) != number:
                 raise Unsafe(f"the column {'.'.join(path)!r} was renamed, or dropped and added again")
+            if len(path) > 1 and not path[-1].isidentifier():  # Iceberg stores it under another spelling
+                raise Unsafe(f"the files spell {'.'.join(path)!r} differently")
             if field.get("initial-default") is not None:
                 raise Unsafe(f"the column {'.'.join(path)!r} has a default")
     return paths

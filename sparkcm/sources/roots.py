@@ -28,7 +28,8 @@ def table_format(spark: SparkSession, uri: str) -> str | None:
 def refuse_files_of_tables(spark: SparkSession, uri: str, files: list[str]) -> None:
     """Look in each folder that a glob matched, and all the way down to one file."""
     above = _folders(uri)
-    matched = (folder for file in files for folder in _folders(file)[:-1][: len(above)])
+    parents = {file.rpartition("/")[0] for file in files}
+    matched = (folder for parent in parents for folder in _folders(parent)[: len(above)])
     known = (folder for folder in above if not re.search(r"[*?{\[\\]", folder))
     _refuse(uri, tables_at(spark, {*matched, *_folders(files[0])[:-1]}.difference(known)))
 

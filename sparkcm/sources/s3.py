@@ -78,10 +78,15 @@ class Bucket:
 def _identity(setting: Setting) -> tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]:
     keys = {"access_key": setting("access.key"), "secret_key": setting("secret.key")}
     token = {"session_token": setting("session.token")}
+    explicit: dict[str, dict[str, Any]] = {
+        "TemporaryAWS": keys | token,
+        "SimpleAWS": keys,
+        "AnonymousAWS": {"anonymous": True},
+    }
     ambient: list[str] = []
     for provider in re.findall(r"[\w.$]+", setting("aws.credentials.provider") or DEFAULT_PROVIDERS):
         kind = re.sub(r"^(org\.apache\.hadoop|com\.amazonaws|software\.amazon)\..*\.|Credentials\w+$", "", provider)
-        given = {"TemporaryAWS": keys | token, "SimpleAWS": keys, "AnonymousAWS": {"anonymous": True}}.get(kind)
+        given = explicit.get(kind)
         if given and all(given.values()):
             return tuple(ambient), tuple(given.items())
         if kind in AMBIENT:

@@ -105,7 +105,6 @@ def partition_values(folders: list[str], partitions: StructType) -> dict[str, ob
         raise Unsafe("the table's folders do not name their partitions") from None
 
 
-def in_folders(encoded_uris: Iterable[str], partitions: StructType) -> list[File]:
-    """Files as `DataFrame.inputFiles` lists them, with the partition values of the folders that they lie in."""
-    uris = sorted(map(unquote, encoded_uris))
-    return [File(uri, partition_values(uri.split("/")[-1 - len(partitions) : -1], partitions)) for uri in uris]
+def in_folders(uris: Iterable[str], partitions: StructType) -> list[File]:
+    """Files, with the partition values of the folders that they lie in."""
+    return [File(uri, partition_values(uri.split("/")[-1 - len(partitions) : -1], partitions)) for uri in sorted(uris)]

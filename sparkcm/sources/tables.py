@@ -41,7 +41,13 @@ def by_name(spark: SparkSession, name: str, options: Mapping[str, str], prune: P
     whole = table.name.lower().endswith(parts[-1].lower())
     label = TABLE + (table.name if whole else ".".join(parts)).lower()
     reason = _obstacle(spark, table, whole) or (OPTIONS if options else "")
-    of = partial(Source.of, name=label, no_arrow=reason, location=table.folder(spark) or None)
+    folder = table.folder(spark)
+    if table.format == "parquet" and folder and (format := roots.table_format(spark, folder)):
+        raise InputError(
+            f"The catalog calls {label} Parquet, but {folder} holds a table in {format.title()}'s format. "
+            f"Give that path as the input."
+        )
+    of = partial(Source.of, name=label, no_arrow=reason, location=folder or None)
     reader = spark.read.options(ignoreCorruptFiles="false", **options)
     with catalog.needing(table.format, label):
         if table.format == "iceberg" and table.details.get("Provider") == "hive":  # as a plain metastore shows it
@@ -49,11 +55,6 @@ def by_name(spark: SparkSession, name: str, options: Mapping[str, str], prune: P
         if table.format == "iceberg" and whole and not _on_branch(spark):
             return iceberg.open_table(iceberg.Table(spark, table.sql, by_path=False), of, options, prune)
         source = of(delta.pinned(spark, table, options) if table.format == "delta" else reader.table(table.sql))
-    if table.format == "parquet" and source.location and (format := roots.table_format(spark, source.location)):
-        raise InputError(
-            f"The catalog calls {label} Parquet, but {source.location} holds a table in {format.title()}'s format. "
-            f"Give that path as the input."
-        )
     add_files = delta.add_files if table.format == "delta" else hive.add_files
     return source if reason else snapshot.with_arrow(source, partial(add_files, source, table, prune))
 

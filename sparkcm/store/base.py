@@ -80,7 +80,8 @@ class Store(ABC):
         """Refuse an input that the output would overwrite or be read back into."""
         globs = re.sub(r"\{[^/]*\}", "*", input_location).rstrip("/").split("/")
         for location in self.locations():
-            if all(name == glob or fnmatchcase(name, glob) for name, glob in zip(location.split("/"), globs)):  # noqa: B905
+            pairs = zip(location.split("/"), globs, strict=False)  # either may lie inside the other
+            if all(name == glob or fnmatchcase(name, glob) for name, glob in pairs):
                 raise InputError(
                     f"The output {self.name} overlaps the input {input_location}. Choose a separate place."
                 )

@@ -23,6 +23,8 @@ from sparkcm.tables.schemas import RUNS, TABLES
 
 T = TypeVar("T")
 
+BAD_PLACE = (PermissionError, NotADirectoryError, FileExistsError)
+
 
 class FolderStore(Store):
     def __init__(self, spark: SparkSession, uri: str, places: Mapping[str, str] | None = None) -> None:
@@ -51,6 +53,8 @@ class FolderStore(Store):
             (outcome,) = parcels.on_workers(self.spark, partial(_in_task, step), [folders])
             if isinstance(outcome, Exception):
                 raise outcome
+        except BAD_PLACE as error:
+            raise InputError(f"Cannot use {self.name}: {error.strerror}. Choose another output.") from None
         except OSError as error:
             raise SparkcmError(f"Cannot use {self.name}: {error}") from None
         except Unreachable as reason:
@@ -108,5 +112,5 @@ class FolderStore(Store):
 def _in_task(step: Callable[[Folders], T], folders: Folders) -> T | Exception:
     try:
         return step(folders)
-    except (InputError, Unreachable, PermissionError, NotADirectoryError) as error:
+    except (InputError, Unreachable, *BAD_PLACE) as error:
         return error  # raised on the client, so that Spark neither retries nor logs it

@@ -57,7 +57,12 @@ class Namespace:
             _require_connector(spark, "delta" if self.folder else format or "", self.name)
         self.tables = {table: found for table in TABLES if (found := self._find(table))}
         existing = {table.format for table in self.tables.values()}
+        # Iceberg's own catalog makes an Iceberg table of any that it is asked for.
+        existing |= {"iceberg"} if not self.folder and self._plugin().endswith("iceberg.spark.sparkcatalog") else set()
         self.format = format or min(existing, default="") or self._usual_format()
+        self._require_format(existing)
+
+    def _require_format(self, existing: set[str]) -> None:
         if others := existing - {self.format}:
             raise InputError(
                 f"{self.name} holds {min(others).title()} tables, so {self.format.title()} tables cannot go there. "
@@ -78,15 +83,16 @@ class Namespace:
             raise not_ours(f"{self.folder}/{table}" if self.folder else f"{self.name}.{table}", why)
         return found
 
+    def _setting(self, key: str) -> str:
+        return (self.spark.conf.get(key, None) or "").lower()
+
+    def _plugin(self) -> str:
+        """The class of the namespace's catalog."""
+        named = self._setting(f"spark.sql.catalog.{self.parts[0]}") if len(self.parts) > 1 else ""
+        return named or self._setting(f"spark.sql.catalog.{self.spark.catalog.currentCatalog()}")
+
     def _usual_format(self) -> str:
-        """The one that the namespace's catalog is made for."""
-
-        def setting(key: str) -> str:
-            return (self.spark.conf.get(key, None) or "").lower()
-
-        named = setting(f"spark.sql.catalog.{self.parts[0]}") if len(self.parts) > 1 else ""
-        plugin = named or setting(f"spark.sql.catalog.{self.spark.catalog.currentCatalog()}")
-        hints = (plugin, setting("spark.sql.sources.default"))
+        hints = (self._plugin(), self._setting("spark.sql.sources.default"))
         return next((format for hint in hints for format in catalog.CONNECTORS if format in hint), "parquet")
 
     def prepare(self, tables: Iterable[str]) -> None:
@@ -103,6 +109,7 @@ class Namespace:
                     f"Cannot create the table {table} in {self.name}: its folder holds other files, of another format "
                     f"or of a table that the catalog has forgotten. Choose another output, or move them away."
                 ) from None
+        self._require_format({table.format for table in self.tables.values()})
 
     def _create_namespace(self) -> None:
         try:  # asked first, since many may write in a namespace who may not create one

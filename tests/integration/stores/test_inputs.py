@@ -1,0 +1,99 @@
+"""Reading Delta Lake and Iceberg."""
+
+from functools import partial
+
+import pytest
+
+from sparkcm import pipeline
+from sparkcm.errors import InputError, SparkcmError
+from sparkcm.sources.inputs import open_input
+from sparkcm.spec.load import load_job
+from tests.integration.stores.connectors import ICEBERG
+from tests.support import one, rows
+
+NAMESPACES = {"delta": "default", "iceberg": f"{ICEBERG}.scores"}
+KEYS = {"label": "y", "prediction": "p", "segments": ["store"]}
+ROWS = """
+    (1, 1, 'a b/é', TIMESTAMP '2027-01-01 02:00:00Z'), (0, 1, 'a b/é', TIMESTAMP '2027-01-01 03:00:00Z'),
+    (1, 0, NULL, TIMESTAMP '2027-01-01 23:59:59Z'), (0, 0, '007', TIMESTAMP '2027-01-05 00:00:00Z')"""
+
+
+def create(spark, format, name, clauses=""):
+    table = f"{NAMESPACES[format]}.{name}"
+    spark.sql(f"CREATE TABLE {table} (y int, p int, store string, at timestamp) USING {format} {clauses}")
+    spark.sql(f"INSERT INTO {table} SELECT /*+ COALESCE(1) */ * FROM VALUES {ROWS}")
+    return table
+
+
+def prepare(spark, input, **keys):
+    return pipeline.prepare(spark, load_job(None, input=input, **KEYS | keys))
+
+
+def outcomes(prepared):
+    with pipeline.evaluate(prepared) as result:
+        return tuple(one(result)[name] for name in ("tp", "fp", "fn", "tn"))
+
+
+@pytest.mark.parametrize(("format", "partitions"), [("delta", "store"), ("iceberg", "store, days(at)")])
+def test_the_arrow_scan_reads_one_snapshot(spark, evaluate, format, partitions):
+    table = create(spark, format, "plain", f"PARTITIONED BY ({partitions})")
+    spark.sql(f"DELETE FROM {table} WHERE y = 0 AND p = 1")  # the old file stays in the folder
+    spark.sql(f"ALTER TABLE {table} ADD COLUMNS (added double)")
+    spark.sql(f"INSERT INTO {table} VALUES (1, 1, '007', TIMESTAMP '2027-01-06 00:00:00Z', 0.5)")
+
+    result = evaluate(f"table:{table}", **KEYS)
+    assert [record["scan_reason"] for record in result.tables.run.records.values()] == [None]
+    assert sorted(row["n"] for row in rows(result, "metrics", segment_by="store")) == [1, 1, 2]
+    assert one(result, segment="a b/é")["tp"] == 1
+
+    by_name = prepare(spark, f"table:{table}", time="at", date="2027-01-01")
+    folder = by_name.source.location
+    by_path = prepare(spark, folder, where="store = '007'", scan="spark")
+    assert (len(by_name.source.files), len(by_path.source.files)) == (2, 2)
+    assert (by_name.no_arrow, by_path.source.name) == ("", folder)
+    spark.sql(f"DELETE FROM {table}")
+    assert (outcomes(by_name), outcomes(by_path)) == ((1, 0, 1, 0), (1, 0, 0, 1))
+
+    inside = f"{folder}/{'data/' * (format == 'iceberg')}store=007"
+    with pytest.raises(InputError, match=f"takes files from the {format.title()} table"):
+        open_input(spark, inside)
+
+
+@pytest.mark.parametrize(
+    ("format", "setting", "reason"),
+    [
+        ("delta", "'delta.enableDeletionVectors' = 'true'", "the table has deletion vectors"),
+        ("iceberg", "'write.delete.mode' = 'merge-on-read'", "the table has delete files"),
+    ],
+)
+def test_deleted_rows_are_not_counted(spark, format, setting, reason):
+    table = create(spark, format, "deleting", f"TBLPROPERTIES ({setting})")
+    assert open_input(spark, f"table:{table}").no_arrow == ""
+    spark.sql(f"DELETE FROM {table} WHERE y = 0 AND p = 1")
+    prepared = prepare(spark, f"table:{table}")
+    assert (prepared.no_arrow, outcomes(prepared)) == (reason, (1, 0, 1, 1))
+
+
+def test_delta_columns_and_versions(spark, heavy):
+    table = create(spark, "delta", "mapped", "TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
+    spark.sql(f"DELETE FROM {table}")
+    assert open_input(spark, f"table:{table}").no_arrow == "the table maps its columns"
+    assert outcomes(prepare(spark, f"table:{table}", options={"versionAsOf": "1"})) == (1, 1, 1, 1)
+
+
+def test_iceberg_columns_and_branches(spark):
+    table = create(spark, "iceberg", "evolving")
+    opened = partial(open_input, spark, f"table:{table}")
+    spark.sql(f"ALTER TABLE {table} CREATE BRANCH first")
+    spark.sql(f"ALTER TABLE {table} DROP COLUMN store")
+    unpinned = opened()
+    assert unpinned.no_arrow == "the table's columns are newer than its rows"
+    spark.sql(f"ALTER TABLE {table} ADD COLUMN store string AFTER p")
+    assert opened().frame(None).where("store IS NULL").count() == 4
+
+    spark.sql(f"INSERT INTO {table} VALUES (1, 1, 'new', NULL)")
+    with pytest.raises(SparkcmError, match="changed during the run"):
+        unpinned.frame(None)
+    assert opened().no_arrow == "the column 'store' was renamed, or dropped and added again"
+    branch = open_input(spark, f"table:{table}.branch_first")
+    assert (branch.name, branch.files, branch.frame(None).count()) == (f"table:{table}.branch_first", [], 4)

@@ -1,0 +1,60 @@
+"""Writing to Delta Lake and Iceberg."""
+
+import pytest
+
+from sparkcm.errors import InputError
+from sparkcm.store.stores import open_store
+from sparkcm.store.transactional import TransactionalStore
+from tests import store_rules as rules
+from tests.integration.stores.connectors import ICEBERG
+
+COMMIT = (TransactionalStore, "_overwrite")
+CATALOGS = {"delta": "spark_catalog", "iceberg": ICEBERG}
+
+
+def commits(spark, format, table):
+    history = spark.sql(f"DESCRIBE HISTORY {table}") if format == "delta" else spark.table(f"{table}.snapshots")
+    return history.count()
+
+
+@pytest.mark.parametrize("format", CATALOGS)
+def test_backfills_a_stopped_driver_and_the_rerun(spark, runs, format):
+    namespace = f"{CATALOGS[format]}.ml_eval"
+    output, settings = f"table:{namespace}", spark.sql("SET").collect()
+
+    def read(name):
+        return spark.table(f"{namespace}.{name}")
+
+    rules.write_two_days_at_once(runs, output, read)  # in the catalog's own format
+    before = commits(spark, format, f"{namespace}.extra_counts")
+    rules.stop_between_two_tables(spark, runs, output, read, COMMIT)
+    assert commits(spark, format, f"{namespace}.extra_counts") == before + 1  # the rerun has no rows for it
+    before = commits(spark, format, f"{namespace}.metrics")
+    rules.rerun(runs, output, read)
+    assert commits(spark, format, f"{namespace}.metrics") == before + 1
+    assert spark.sql("SET").collect() == settings
+
+    store = open_store(spark, output)
+    assert store.open(store.evaluation("fraud")).table("metrics").count() == 5
+    with pytest.raises(InputError, match=f"holds {format.title()} tables"):
+        open_store(spark, output, "parquet")
+
+
+@pytest.mark.parametrize("format", CATALOGS)
+def test_values_land_by_name_and_missing_columns_are_added(spark, heavy, runs, format):
+    rules.write_to_a_table_of_another_release(spark, runs, f"{CATALOGS[format]}.older", format)
+
+
+def test_two_runs_of_a_day_are_not_silent(spark, heavy, runs):
+    rules.write_one_day_twice_at_once(spark, runs, f"table:{ICEBERG}.twice", COMMIT)
+
+
+def test_delta_at_a_path(spark, runs, tmp_path):
+    runs.day1.write(tmp_path / "out put", format="delta")
+    store = open_store(spark, tmp_path / "out put")  # the format is found
+    assert [record["run_id"] for record in store.evaluation("fraud")] == [rules.run_id(runs.day1)]
+    assert spark.read.format("delta").load(f"{tmp_path}/out put/metrics").count() == 3
+
+    runs.day1.write(tmp_path / "parquet")
+    with pytest.raises(InputError, match="its folder holds other files"):
+        runs.day1.write(tmp_path / "parquet", format="delta")

@@ -1,0 +1,195 @@
+"""Replacing periods in folders and in Hive-style catalog tables."""
+
+import os
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from sparkcm.errors import InputError, SparkcmError
+from sparkcm.runtime.session import is_classic
+from sparkcm.store.base import slot
+from sparkcm.store.staging import with_slot
+from sparkcm.store.stores import open_store
+from sparkcm.store.swap import Folders
+from sparkcm.tables.access import Computed
+from tests import store_rules as rules
+from tests.store_rules import DAY1, DAY2, JOB
+from tests.support import one, rows
+
+pytestmark = pytest.mark.portable
+
+SWAP = (Folders, "_swap")
+
+
+@pytest.fixture(scope="module")
+def runs(spark, tmp_path_factory):
+    with rules.three_runs(spark, tmp_path_factory.mktemp("predictions")) as made:
+        yield made
+
+
+@pytest.fixture
+def classic(spark):
+    if not is_classic(spark):
+        pytest.skip("over Spark Connect the files are moved in a task, out of the test's reach")
+
+
+def reading(spark, output):
+    return lambda name: spark.read.parquet(f"{output}/{name}")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_days_written_at_once_remain_and_a_rerun_drops_stale_rows(spark, runs, tmp_path):
+    output = tmp_path / "out put%20"
+    settings = spark.sql("SET").collect()
+    rules.write_two_days_at_once(runs, output, reading(spark, output))
+    rules.rerun(runs, output, reading(spark, output))
+    assert spark.sql("SET").collect() == settings
+    assert not os.listdir(output / "_staging")
+
+    query = f"SELECT period, tp FROM '{output}/metrics/**/*.parquet' WHERE segment_by = 'overall' ORDER BY 1"
+    assert duckdb.sql(query).fetchall() == [(DAY1, 2), (DAY2, 1)]
+    assert sorted(pd.read_parquet(output / "runs")["period"]) == [DAY1, DAY2]
+
+
+def test_a_stopped_run_is_seen_and_mended_and_two_runs_of_a_day_are_not_silent(spark, classic, runs, tmp_path):
+    runs.day1.write(tmp_path)
+    runs.day2.write(tmp_path)
+    rules.stop_between_two_tables(spark, runs, tmp_path, reading(spark, tmp_path), SWAP)
+    rules.write_one_day_twice_at_once(spark, runs, tmp_path, SWAP)
+    rules.rerun(runs, tmp_path, reading(spark, tmp_path))
+
+
+def test_a_run_that_fails_or_means_something_else_changes_nothing(spark, evaluate, parquet, runs, tmp_path):
+    output = tmp_path / "out"
+    runs.day1.write(output)
+    before = contents(output)
+    other = evaluate(parquet({"day": [DAY1], "region": ["a"], "y": [1], "p": [1]}), where="y = 1", **JOB)
+    with pytest.raises(InputError, match=r"with another where, input.*--replace"):
+        other.write(output)
+
+    def fail(batches):
+        raise InputError("A late failure.")
+
+    failing = other.tables.run, other.tables.parcels.mapInArrow(fail, other.tables.parcels.schema)
+    with pytest.raises(Exception, match="A late failure"):
+        open_store(spark, output).write(Computed(*failing), replace=True)
+    with pytest.raises(SparkcmError, match="Another run has replaced"):
+        open_store(spark, output).write(runs.rerun.tables, only=["checks"])
+    assert contents(output) == before
+
+    other.write(output, replace=True)
+    assert one(output)["n"] == 1
+
+
+def test_replacing_some_tables_leaves_the_others_and_clears_old_leftovers(spark, runs, tmp_path):
+    runs.day1.write(tmp_path)
+    for name in ("20200101T000000-dead", "99990101T000000-live", "notes"):
+        (tmp_path / "_staging" / name).mkdir()
+    metrics, confusion = contents(tmp_path / "metrics"), contents(tmp_path / "confusion")
+    open_store(spark, tmp_path).write(runs.day1.tables, only=["confusion"])
+    assert contents(tmp_path / "metrics") == metrics
+    assert contents(tmp_path / "confusion").keys().isdisjoint(confusion)
+    assert sorted(os.listdir(tmp_path / "_staging")) == ["99990101T000000-live", "notes"]
+
+
+def test_files_of_other_releases(spark, runs, tmp_path):
+    runs.day1.write(tmp_path)
+    for table, column in (("metrics", "recall"), ("runs", "verdict")):
+        for file in (tmp_path / table).rglob("*.parquet"):
+            pq.write_table(pq.ParquetFile(file).read().drop([column]), file)
+    store = open_store(spark, tmp_path)
+    (record,) = store.evaluation("fraud")
+    assert record["verdict"] is None
+    overall = store.open([record]).table("metrics").where("segment_by = 'overall'")
+    assert overall.select("precision", "recall").collect() == [(0.5, None)]
+    with pytest.raises(InputError, match="newer format"):
+        store.open([record | {"format_version": 99}])
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [("in", "in"), ("in", "in/out"), ("out/metrics/x", "out"), ("*/", "out"), ("{in,out}", "out"), ("i?/*", "in/out")],
+)
+def test_overlap_is_refused(spark, tmp_path, source, output):
+    store = open_store(spark, tmp_path / output)
+    with pytest.raises(InputError, match="overlaps the input"):
+        store.check_apart(f"file:{tmp_path}/{source}")
+    for apart in ("input", "out/predictions", "x*"):
+        store.check_apart(f"file:{tmp_path}/{apart}")
+
+
+def test_what_is_not_ours_is_left_alone(spark, runs, tmp_path):
+    (tmp_path / "metrics").mkdir()
+    (tmp_path / "metrics" / "sales.parquet").write_text("theirs")
+    with pytest.raises(InputError, match=r"not a table of sparkcm's: it holds 'sales\.parquet'"):
+        runs.day1.write(tmp_path)
+    with pytest.raises(InputError, match="Choose another output"):
+        runs.day1.write(tmp_path / "metrics" / "sales.parquet")
+    assert os.listdir(tmp_path) == ["metrics"]
+
+    spark.sql("CREATE NAMESPACE theirs")
+    spark.sql("CREATE TABLE theirs.metrics (revenue double) USING parquet")
+    with pytest.raises(InputError, match=r"theirs\.metrics exists, but is not a table of sparkcm's"):
+        runs.day1.write("table:theirs")
+    assert spark.sql("SHOW TABLES IN theirs").count() == 1
+
+
+def test_formats_without_their_connector(runs, tmp_path):
+    for output, format, message in [
+        (tmp_path, "delta", "needs the Delta connector"),
+        ("table:no_connector", "iceberg", "needs the Iceberg connector"),
+        (tmp_path, "iceberg", "live in a catalog"),
+        ("table:a..b", None, "not a name"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            runs.day1.write(output, format=format)
+    assert not os.listdir(tmp_path)
+
+
+def test_catalog_tables(spark, runs, tmp_path):
+    spark.sql(f"CREATE NAMESPACE ml_eval LOCATION '{tmp_path}/ware house'")
+
+    def read(name):
+        return spark.table(f"ml_eval.{name}")
+
+    rules.write_two_days_at_once(runs, "table:ml_eval", read)
+    rules.rerun(runs, "table:ML_EVAL", read)
+    store = open_store(spark, "table:ml_eval")
+    assert store.open(store.evaluation("fraud")).table("metrics").count() == 5
+    assert len(rows(tmp_path / "ware house", "metrics")) == 5
+
+
+def test_values_land_by_name_and_missing_columns_are_added(spark, runs):
+    rules.write_to_a_table_of_another_release(spark, runs, "older", "parquet")
+
+
+def test_storage_that_only_hadoop_opens(spark, evaluate, parquet, runs, tmp_path):
+    link, output = "fs.viewfs.mounttable.lake.link./data", "viewfs://lake/data/out"
+    spark.conf.set(link, f"file:{tmp_path}")
+    try:
+        if not is_classic(spark):
+            with pytest.raises(InputError, match="Over Spark Connect"):
+                runs.day1.write(output)
+            return
+        runs.day1.write(output)
+        runs.day2.write(output)
+        rules.rerun(runs, output, reading(spark, output))
+        assert not os.listdir(tmp_path / "out" / "_staging")
+        name = os.path.basename(parquet({"y": [1, 0], "p": [1, 1]}))
+        (record,) = evaluate(f"viewfs://lake/data/{name}", label="y", prediction="p").tables.run.records.values()
+        assert (record["n_rows"], record["scan_reason"]) == (2, "pyarrow does not open this viewfs storage")
+    finally:
+        spark.conf.unset(link)
+
+
+def test_slots_are_distinct_and_the_same_in_sql(spark, runs):
+    names = ["fraud", "Fraud", "fraud.day", "../fraud", "사기", "x" * 100, "x" * 101]
+    assert len({slot(name, "day", DAY1).lower() for name in names}) == len(names)
+    periods = ["2027-01-01T09:00+09:00", "2027-01-01T09:00-09:00", "2027-W04"]
+    found = with_slot(spark.createDataFrame([[each] for each in periods], "period string"), runs.day1.tables.run)
+    assert dict(found.collect()) == {period: slot("fraud", "day", period) for period in periods}
