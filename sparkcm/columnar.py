@@ -118,10 +118,11 @@ def concat(tables: Iterable[pa.Table]) -> pa.Table:
 def batched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     """The tables, with short ones joined until they have at least this many rows."""
     held: list[pa.Table] = []
+    count = 0
     for table in tables:
         held.append(table)
-        if sum(each.num_rows for each in held) >= rows:
-            joined, held = concat(held), []
+        if (count := count + table.num_rows) >= rows:
+            joined, held, count = concat(held), [], 0
             yield joined
     if held:
         yield concat(held)
@@ -131,6 +132,11 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """Add or replace columns. A string stands for a constant column."""
     made = {k: constant(v, table.num_rows) if isinstance(v, str) else v for k, v in columns.items()}
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | made)
+
+
+def plain(table: pa.Table) -> pa.Table:
+    """The table with its dictionaries decoded."""
+    return table.cast(pa.schema([(f.name, getattr(f.type, "value_type", f.type)) for f in table.schema]))
 
 
 def encoded(table: pa.Table, names: Iterable[str]) -> pa.Table:

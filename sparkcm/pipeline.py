@@ -1,18 +1,16 @@
 """The whole flow: source, scan, tally, tables, store."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from sparkcm.decisions import findings, judge
 from sparkcm.decisions.validation import validate
 from sparkcm.errors import InputError
 from sparkcm.result import Result
-from sparkcm.runtime import cluster, parcels
+from sparkcm.runtime import cluster
 from sparkcm.runtime.failures import explained
 from sparkcm.scan import arrow_scan, merge
 from sparkcm.scan.plan import Plan
@@ -27,10 +25,8 @@ from sparkcm.store.base import Store
 from sparkcm.store.stores import open_store
 from sparkcm.tables import records, rollup_plan
 from sparkcm.tables.access import Computed
-from sparkcm.tables.counts import count_tables
-from sparkcm.tables.outcomes import decide
+from sparkcm.tables.counts import count_pass
 from sparkcm.tables.rollup import roll_up
-from sparkcm.tables.schemas import COUNT_TABLES, SCORE_TABLES
 from sparkcm.tables.score_pass import confirm, score_pass
 from sparkcm.tables.task import resolve_task
 
@@ -73,38 +69,22 @@ def prepare(spark: SparkSession, job: Job, predictions: Input | None = None, lab
 @explained()
 def evaluate(prepared: Prepared) -> Result:
     job, source, plan, started = prepared.job, prepared.source, prepared.plan, records.now()
-    with _keeping() as (keep, cached):
+    with cluster.Cache() as cache:
         log.info("Counting")
-        tally = keep(merge.count(source, plan, use_arrow=not prepared.no_arrow))
+        tally = cache.keep(merge.count(source, plan, use_arrow=not prepared.no_arrow))
         facts = merge.facts(tally, plan)
         task = resolve_task(job, plan, facts)
-        scored = bool(plan.scores and job.curve_groupings)
-        run = records.of_scan(
-            job,
-            plan,
-            task,
-            facts,
-            started,
-            input=source.name,
-            scan="spark" if prepared.no_arrow else "arrow",
-            scan_reason=prepared.no_arrow or None,
-            spark_version=source.spark.version,
-            tables=",".join(table.name for table in (*COUNT_TABLES, *SCORE_TABLES * scored)),
-        )
-        counts = parcels.transform(
-            parcels.of_kind(tally, merge.CELLS),
-            lambda parcel: (made for cells in decide(parcel.table, plan, run) for made in count_tables(cells, run)),
-        )
-        packed = keep(counts)
-        if scored:
+        run = records.of_scan(job, source, plan, prepared.no_arrow, task, facts, started)
+        packed = cache.keep(count_pass(tally, plan, run))
+        if plan.scores and job.curve_groupings:
             log.info("Ranking the scores")
-            curves = keep(score_pass(source, plan, not prepared.no_arrow, facts, run))
+            curves = cache.keep(score_pass(source, plan, not prepared.no_arrow, facts, run))
             confirm(curves, plan, facts, run)
             packed = packed.union(curves)
-        weak = findings.find(source, plan, run, keep) if job.findings else None
+        weak = findings.find(source, plan, run, cache.keep) if job.findings else None
         store = open_store(source.spark, job.output, job.output_format) if job.output and job.looks_back else None
-        tables = judge.decide(Computed(run, packed), history.earlier(store, run), keep, weak)
-        result = Result(tables, cached, prepared.inputs)
+        tables = judge.decide(Computed(run, packed), history.earlier(store, run), cache.keep, weak)
+        result = Result(tables, cache, prepared.inputs)
         if job.output:
             log.info("Writing the tables")
             result.write(job.output)
@@ -120,10 +100,10 @@ def check(spark: SparkSession, job: Job, grain: str | None = None) -> Result:
     cluster.ship_package(spark)
     store = open_store(spark, job.output or "", job.output_format)
     stored = history.requested(store, job, grain)
-    with _keeping() as (keep, cached):
-        tables = judge.recheck(stored, history.earlier(store, stored.run), keep)
+    with cluster.Cache() as cache:
+        tables = judge.recheck(stored, history.earlier(store, stored.run), cache.keep)
         store.write(tables, only=["checks"])
-    return Result(tables, cached)
+    return Result(tables, cache)
 
 
 @explained()
@@ -134,10 +114,11 @@ def rollup(store: Store, name: str, grain: str, first: str | None, last: str | N
     stored = store.open(list({part["period"]: part for parts in members.values() for part in parts}.values()))
     run = rollup_plan.rolled_up(members, stored.run, grain, store.spark.version)
     log.info("Adding up %d periods", len(stored.run.records))
-    with _keeping() as (keep, cached):
-        tables = judge.decide(Computed(run, keep(roll_up(stored, members, run))), history.earlier(store, run), keep)
+    with cluster.Cache() as cache:
+        rolled = Computed(run, cache.keep(roll_up(stored, members, run)))
+        tables = judge.decide(rolled, history.earlier(store, run), cache.keep)
         store.write(tables, replace)
-    return Result(tables, cached)
+    return Result(tables, cache)
 
 
 @explained()
@@ -148,17 +129,3 @@ def report(store: Store, name: str, grain: str | None, first: str | None, last: 
     cluster.ship_package(store.spark)
     log.info("Reading the tables")
     return render_report(store.open(records.selected(store.evaluation(name), grain, first, last)))
-
-
-@contextmanager
-def _keeping() -> Iterator[tuple[judge.Keep, list[DataFrame]]]:
-    """A function that caches a frame, and the list of those cached. A failure releases them."""
-    cached: list[DataFrame] = []
-    with ExitStack() as on_failure:
-
-        def keep(frame: DataFrame) -> DataFrame:
-            cached.append(on_failure.enter_context(cluster.kept(frame)))
-            return frame
-
-        yield keep, cached
-        on_failure.pop_all()

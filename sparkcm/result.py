@@ -22,8 +22,8 @@ class Result:
     The rows stay cached on the executors' disks until `close`, or the end of a `with` block.
     """
 
-    def __init__(self, tables: Computed, cached: Sequence[DataFrame], inputs: Sequence[str] = ()) -> None:
-        self.tables, self._cached, self._inputs = tables, cached, inputs
+    def __init__(self, tables: Computed, cache: cluster.Cache, inputs: Sequence[str] = ()) -> None:
+        self.tables, self._cache, self._inputs = tables, cache, inputs
 
     def __getattr__(self, name: str) -> DataFrame:
         if name not in TABLES:
@@ -66,8 +66,7 @@ class Result:
             return render_summary(summarise(self.tables))
 
     def close(self) -> None:
-        for frame in reversed(self._cached):
-            cluster.release(frame)
+        self._cache.release()
 
     def __enter__(self) -> Self:
         return self

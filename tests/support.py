@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from sparkcm.report.summary import plain
+from sparkcm.columnar import plain
 from sparkcm.runtime import parcels
 from sparkcm.tables.schemas import TABLES
 

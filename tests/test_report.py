@@ -24,6 +24,7 @@ from sparkcm.metrics.counts import Counts
 from sparkcm.report.html import render_report
 from sparkcm.report.selection import select
 from sparkcm.result import Result
+from sparkcm.runtime.cluster import Cache
 from sparkcm.runtime.parcels import Parcel
 from sparkcm.spec.load import load_job
 from sparkcm.store.stores import open_store
@@ -414,7 +415,7 @@ def test_a_result_has_the_worst_verdict_of_its_periods():
     def verdict(*verdicts):
         tables = InMemory({})
         tables.run = replace(tables.run, records={str(i): {"verdict": each} for i, each in enumerate(verdicts)})
-        return Result(tables, []).verdict
+        return Result(tables, Cache()).verdict
 
     assert verdict("pass", "fail", "inconclusive", "pass") == "fail"
     assert verdict("inconclusive", "pass") == "inconclusive"

@@ -8,8 +8,9 @@ from typing import Any
 from sparkcm.metrics.counts import CELLS
 from sparkcm.report import wording
 from sparkcm.report.grids import rounded
+from sparkcm.report.picks import Row
 from sparkcm.report.selection import MATRIX_CLASSES, Selection, View
-from sparkcm.report.summary import HEADLINES, Row
+from sparkcm.report.summary import HEADLINES
 
 CALIBRATION = ("mean_score", "observed_rate", "observed_rate_lower", "observed_rate_upper")
 

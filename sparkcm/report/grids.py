@@ -8,9 +8,9 @@ from typing import Any
 from sparkcm.decisions.checks import VERDICTS
 from sparkcm.metrics.definitions import METRICS
 from sparkcm.report import wording
-from sparkcm.report.picks import Picked
+from sparkcm.report.picks import Picked, Row
 from sparkcm.report.selection import SCORE_HEADLINES, Selection, View
-from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
+from sparkcm.report.summary import HEADLINES, RANKED_BY
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sparkcm.errors import listing
+from sparkcm.report.picks import Row
 from sparkcm.report.selection import Selection, View
-from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
+from sparkcm.report.summary import HEADLINES, RANKED_BY
 from sparkcm.report.wording import change, counted, name_of, number, segment_of, short, view_name
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkcm.report.summary import Row, plain
+from sparkcm.columnar import plain
 from sparkcm.tables.access import Named, Tables
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ class _Kept(NamedTuple):
     total: int
 
 
-def fetch(tables: Tables, picks: Mapping[Hashable, Pick], period: str) -> dict[Hashable, Picked]:
+def fetch(tables: Tables, picks: Mapping[Hashable, Pick], period: str | None = None) -> dict[Hashable, Picked]:
     """Serve all the picks from one reading of their tables. A table that the run lacks gives no rows.
 
-    Of the periods other than this one, a pick may only ask for the overall segment.
+    With a `period`, of the other periods a pick may only ask for the overall segment.
     """
     kept: dict[Hashable, _Kept] = {}
     names = sorted({pick.table for pick in picks.values()})

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from sparkcm.decisions.checks import VERDICTS
 from sparkcm.metrics.counts import CELLS
 from sparkcm.metrics.definitions import METRICS
-from sparkcm.report.picks import Pick, Picked, fetch
-from sparkcm.report.summary import HEADLINES, RANKED_BY, Row
+from sparkcm.report.picks import Pick, Picked, Row, fetch
+from sparkcm.report.summary import HEADLINES, RANKED_BY
 from sparkcm.spec import limits
 from sparkcm.spec.job import OVERALL
 from sparkcm.tables.access import Tables

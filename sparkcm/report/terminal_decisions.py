@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from sparkcm.decisions.checks import VERDICTS
-from sparkcm.report.summary import HEADLINES, MOST_CHECKS, Row, Summary
+from sparkcm.report.picks import Row
+from sparkcm.report.summary import HEADLINES, MOST_CHECKS, Summary
 from sparkcm.report.terminal_text import estimate, grid, text, title
 from sparkcm.spec.job import OVERALL
 from sparkcm.spec.periods import ALL

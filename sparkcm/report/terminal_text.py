@@ -4,7 +4,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sparkcm.report.summary import Row
+from sparkcm.report.picks import Row
 
 
 def text(value: object, style: str = "") -> Text:

@@ -2,8 +2,8 @@
 
 import json
 
+from sparkcm.report.picks import Row
 from sparkcm.report.selection import View
-from sparkcm.report.summary import Row
 from sparkcm.scan.outputs import THRESHOLD
 from sparkcm.scan.text import segment_name
 

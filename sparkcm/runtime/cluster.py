@@ -3,10 +3,12 @@
 import atexit
 import shutil
 import tempfile
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 from weakref import WeakKeyDictionary
 
+from py4j.protocol import Py4JError
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
@@ -28,29 +30,29 @@ def width(spark: SparkSession) -> int:
     return _widths[spark]
 
 
-def keep(frame: DataFrame) -> DataFrame:
-    """Compute the frame once, on the executors' disks. A session that refuses computes it for each use."""
-    with suppress(PySparkException):
-        return frame.persist(StorageLevel.DISK_ONLY)
-    return frame
+class Cache:
+    """The frames that one run computes once. As a context, it releases them if the run fails."""
 
+    def __init__(self) -> None:
+        self._frames: list[DataFrame] = []
 
-def release(frame: DataFrame) -> None:
-    with suppress(PySparkException):
-        frame.unpersist()
+    def keep(self, frame: DataFrame) -> DataFrame:
+        """Hold the frame on the executors' disks. A session that refuses computes it for each use."""
+        with suppress(PySparkException):
+            self._frames.append(frame.persist(StorageLevel.DISK_ONLY))
+        return frame
 
+    def release(self) -> None:
+        while self._frames:
+            with suppress(PySparkException, Py4JError):  # the session may be gone, and the cache with it
+                self._frames.pop().unpersist()
 
-class kept(AbstractContextManager[DataFrame]):
-    """Not a generator, which would also release the frame when garbage-collected after `ExitStack.pop_all`."""
+    def __enter__(self) -> Self:
+        return self
 
-    def __init__(self, frame: DataFrame) -> None:
-        self.frame = frame
-
-    def __enter__(self) -> DataFrame:
-        return keep(self.frame)
-
-    def __exit__(self, *_: object) -> None:
-        release(self.frame)
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            self.release()
 
 
 def ship_package(spark: SparkSession) -> None:

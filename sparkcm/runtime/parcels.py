@@ -8,6 +8,7 @@ import itertools
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -56,8 +57,11 @@ def unpack(batches: Batches) -> Iterator[Parcel]:
 def from_rows(frame: DataFrame, make: Callable[[Batches], Iterable[Parcel]]) -> DataFrame:
     """The parcels that a function makes of each partition's rows."""
     # Unique, or Spark would answer from the cache of an equal run still open, though the files may have changed.
-    once = uuid.uuid4()
-    return frame.mapInArrow(lambda batches, _=once: map(pack, make(batches)), SCHEMA)
+    return frame.mapInArrow(partial(_packed, make, uuid.uuid4()), SCHEMA)
+
+
+def _packed(make: Callable[[Batches], Iterable[Parcel]], _: uuid.UUID, batches: Batches) -> Iterator[pa.RecordBatch]:
+    return map(pack, make(batches))
 
 
 def transform(parcels: DataFrame, make: Callable[[Parcel], Iterable[Parcel]]) -> DataFrame:

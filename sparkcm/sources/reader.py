@@ -61,16 +61,7 @@ def read(
     skip: Skip | None = None,
 ) -> Iterator[pa.Table]:
     """Tables of the columns at these paths, under these names. Short batches are joined up to about `rows`."""
-    held: list[pa.Table] = []
-    count = 0
-    for table in _batches(layouts, splits, paths, rows, skip):
-        held.append(table)
-        count += table.num_rows
-        if count >= rows // 2:
-            yield held[0] if len(held) == 1 else columnar.concat(held)
-            held, count = [], 0
-    if held:
-        yield columnar.concat(held)
+    return columnar.batched(_batches(layouts, splits, paths, rows, skip), rows // 2)
 
 
 def _batches(

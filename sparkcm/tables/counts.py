@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
 from sparkcm import columnar
 from sparkcm.columnar import SUMS
 from sparkcm.metrics.catalog import compute
 from sparkcm.metrics.counts import CELLS, ClassCounts, Counts, Matrix, RowCounts
 from sparkcm.metrics.definitions import State
+from sparkcm.runtime import parcels
 from sparkcm.runtime.parcels import Parcel
-from sparkcm.tables.outcomes import CONFUSION, DECISION_KEYS
+from sparkcm.scan import merge
+from sparkcm.scan.plan import Plan
+from sparkcm.tables.outcomes import CONFUSION, DECISION_KEYS, decide
 from sparkcm.tables.run import Run, table_parcels
 
 
@@ -65,6 +69,14 @@ class Cells:
         return Matrix(
             self.size, self.group, next(sides), next(sides), self["weight"], self["weight_sq"], job.beta, job.ordered
         )
+
+
+def count_pass(tally: DataFrame, plan: Plan, run: Run) -> DataFrame:
+    """Parcels of the count tables."""
+    return parcels.transform(
+        parcels.of_kind(tally, merge.CELLS),
+        lambda parcel: (made for cells in decide(parcel.table, plan, run) for made in count_tables(cells, run)),
+    )
 
 
 def count_tables(table: pa.Table, run: Run) -> Iterator[Parcel]:

@@ -15,10 +15,12 @@ from sparkcm.errors import InputError, redact, unknown
 from sparkcm.scan.clock import UNDATED
 from sparkcm.scan.merge import Facts
 from sparkcm.scan.plan import MODEL, Plan
+from sparkcm.sources.source import Source
 from sparkcm.spec import limits, periods
 from sparkcm.spec.job import Job
 from sparkcm.spec.load import from_plain, to_plain
 from sparkcm.tables.run import Record, Run
+from sparkcm.tables.schemas import COUNT_TABLES, SCORE_TABLES
 from sparkcm.tables.task import Task
 from sparkcm.version import FORMAT_VERSION, __version__
 
@@ -42,6 +44,10 @@ def now() -> datetime:
 
 def new_run_id(started: datetime) -> str:
     return f"{started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+
+
+def table_names(scored: bool) -> str:
+    return ",".join(table.name for table in (*COUNT_TABLES, *SCORE_TABLES * scored))
 
 
 def definition(job: Job) -> dict[str, Any]:
@@ -94,7 +100,7 @@ def describe(job: Job, task: Task, grain: str, period: str, started: datetime, *
     }
 
 
-def of_scan(job: Job, plan: Plan, task: Task, facts: Facts, started: datetime, **rest: Any) -> Run:
+def of_scan(job: Job, source: Source, plan: Plan, no_arrow: str, task: Task, facts: Facts, started: datetime) -> Run:
     """The run that a scan amounts to. Refuses one that found nothing to evaluate."""
     tallies: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     for row in facts.labels:
@@ -112,12 +118,21 @@ def of_scan(job: Job, plan: Plan, task: Task, facts: Facts, started: datetime, *
     undated = counts.pop(UNDATED, Counter())["n_rows"]
     _require_rows(job, plan, facts, counts, undated)
 
-    run_id, records = new_run_id(started), {}
+    shared = {
+        "run_id": new_run_id(started),
+        "input": source.name,
+        "scan": "spark" if no_arrow else "arrow",
+        "scan_reason": no_arrow or None,
+        "spark_version": source.spark.version,
+        "tables": table_names(scored=bool(plan.scores and job.curve_groupings)),
+        "n_undated": undated,
+    }
+    records = {}
     for period in sorted(counts, key=in_time_order):
         count = counts[period]
-        records[period] = describe(
-            job, task, job.stored_grain, period, started, run_id=run_id, n_undated=undated, **rest
-        ) | {name: count[name] for name in ("n_rows", "n_unlabelled", "n_unscored", "n_unscored_positive")}
+        records[period] = describe(job, task, job.stored_grain, period, started, **shared) | {
+            name: count[name] for name in ("n_rows", "n_unlabelled", "n_unscored", "n_unscored_positive")
+        }
         records[period] |= {
             "label_coverage": count["found"] / count["n_rows"],
             "is_mature": _mature(job, period, started),

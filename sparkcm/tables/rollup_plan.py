@@ -12,7 +12,6 @@ from sparkcm.spec import limits, periods
 from sparkcm.spec.job import Job, require, segment_by
 from sparkcm.tables import records
 from sparkcm.tables.run import Record, Run
-from sparkcm.tables.schemas import COUNT_TABLES, SCORE_TABLES
 
 ROW_COUNTS = ("n_rows", "n_unlabelled", "n_unscored", "n_unscored_positive")
 
@@ -83,7 +82,7 @@ def rolled_up(parts: dict[str, list[Record]], source: Run, grain: str, spark_ver
         "input": f"rollup of {source.grain}s",
         "scan": "rollup",
         "spark_version": spark_version,
-        "tables": ",".join(table.name for table in (*COUNT_TABLES, *SCORE_TABLES * scored)),
+        "tables": records.table_names(scored),
     }
     described = {
         period: records.describe(job, task, grain, period, started, **shared, **_totals(period, grain, some, source))

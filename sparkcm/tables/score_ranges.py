@@ -149,7 +149,7 @@ class RangeWork:
         return self._partial(lane, context.select(SERIES_KEYS), binned, segment, ranking)
 
     def _totals(self, context: pa.Table, part: str) -> dict[str, Array]:
-        totals = {}
+        totals: dict[str, Array] = {}
         for side in SIDES:
             sums = {
                 name: columnar.numbers(context[f"{part}_{side}_{name if self.plan.weight else 'n'}"]) for name in SUMS
