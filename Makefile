@@ -52,8 +52,9 @@ dist: setup
 	find build/zip \( -name __pycache__ -o -name '*.so' \) -prune -exec rm -rf {} +
 	cd build/zip && $(abspath $(BIN))/python -m zipfile -c ../../dist/sparkcm.zip *
 
-bench: java setup
+bench: java setup dist $(VENV)-spark4.1/ready
 	$(BIN)/python -m benchmarks $(ONLY)
+	$(if $(ONLY),,$(VENV)-spark4.1/bin/python -m benchmarks formats)
 
 clean:
 	rm -rf build dist demo

@@ -18,10 +18,11 @@ BENCHMARKS = {
     "cold": "interfaces",
     "connect": "interfaces",
     "growth": "growth",
+    "formats": "formats",  # only by name: it needs another Spark
 }
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(BENCHMARKS)
+    names = sys.argv[1:] or list(BENCHMARKS)[:-1]
     if len(names) == 1:
         getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[names[0]]}"), names[0])()
     else:

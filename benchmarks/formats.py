@@ -1,0 +1,26 @@
+"""Delta and Iceberg inputs beside the same files as plain Parquet. Needs a Spark that has both connectors."""
+
+import tempfile
+from functools import partial
+
+from benchmarks import data
+from benchmarks.harness import COUNTS, ours, report, timed
+from benchmarks.pipelines import totals
+from sparkcm.runtime import session
+from tests.integration.stores import connectors
+
+
+def formats() -> None:
+    path = data.standard(200_000_000)
+    with tempfile.TemporaryDirectory(dir=data.ROOT) as folder:
+        spark = session.start(connectors.settings(folder))
+        rows, iceberg = spark.read.parquet(path).drop("score"), f"{connectors.ICEBERG}.bench.predictions"
+        rows.write.format("delta").save(f"{folder}/delta")
+        rows.writeTo(iceberg).create()
+        rows.write.parquet(f"{folder}/parquet")
+        ours(data.standard(5_000_000), spark=spark, **COUNTS)
+        plain, expected = timed(partial(ours, f"{folder}/parquet", spark=spark, **COUNTS)), totals()
+        for name, source in {"Delta": f"{folder}/delta", "Iceberg": f"table:{iceberg}"}.items():
+            seconds = timed(partial(ours, source, spark=spark, **COUNTS))
+            assert totals() == expected
+            report(f"counts from {name}, 200M rows", seconds, "sparkcm, from Parquet", plain)
