@@ -38,10 +38,9 @@ class Table:
             return reader.format("iceberg").load(self.name + f"#{part}" * bool(part))
         return reader.table(self.name + f".{part}" * bool(part))
 
-    def latest(self) -> tuple[str, int | None, int | None]:
-        """The current metadata file and, unless the table is empty, the ids of its snapshot and that one's schema."""
-        log = self.read("metadata_log_entries").select("file", "latest_snapshot_id", "latest_schema_id").collect()
-        return log[-1][0], log[-1][1], log[-1][2]
+    def snapshot(self) -> int | None:
+        """The current one, unless the table is empty."""
+        return next((row["snapshot_id"] for row in self.read("refs").collect() if row["name"] == "main"), None)
 
 
 def open_table(
@@ -54,11 +53,11 @@ def open_table(
     current = table.read(**options)
     if TIME_TRAVEL & set(map(str.lower, options)):
         return source_of(current)
-    metadata_file, at, schema_id = table.latest()
-    metadata = _metadata(table.spark, metadata_file)
+    at, metadata = table.snapshot(), _metadata(table)
     pinned = table.read(versionAsOf=str(at), **options) if at else None
     # A snapshot is read with the columns that it was made with, which may since have been altered.
-    if pinned is None or pinned.dtypes != current.dtypes or metadata.get("current-schema-id", schema_id) != schema_id:
+    made_with = {each.get("schema-id") for each in metadata.get("snapshots", ()) if each["snapshot-id"] == at}
+    if pinned is None or pinned.dtypes != current.dtypes or made_with - {None, metadata.get("current-schema-id")}:
         source = source_of(current)
         reason = source.no_arrow or "the table's columns are newer than its rows"
         return replace(source, frame=partial(_unless_changed, table, at, source), no_arrow=reason)
@@ -69,7 +68,7 @@ def open_table(
 
 
 def _unless_changed(table: Table, at: int | None, source: Source, columns: Collection[str] | None) -> DataFrame:
-    if table.latest()[1] != at:
+    if table.snapshot() != at:
         raise SparkcmError(f"{source.name} changed during the run. Run the job again.")
     return source.frame(columns)
 
@@ -119,10 +118,11 @@ def _add_files(source: Source, table: Table, metadata: Mapping[str, Any], at: st
     return source
 
 
-def _metadata(spark: SparkSession, file: str) -> dict[str, Any]:
+def _metadata(table: Table) -> dict[str, Any]:
     """Nothing where the file is encrypted, or on storage that Iceberg opens with credentials of its own."""
+    file = table.read("metadata_log_entries").select("file").collect()[-1][0]
     try:
-        content = bytes(spark.read.format("binaryFile").load(pattern(file)).select("content").collect()[0][0])
+        content = bytes(table.spark.read.format("binaryFile").load(pattern(file)).select("content").collect()[0][0])
         return json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
     except (*SPARK_ERRORS, ValueError):
         return {}

@@ -28,7 +28,7 @@ CONFLICT = (
     "|CommitFailedException|Found conflicting|Missing required files|AlreadyExists|ALREADY_EXIST|already exists"
     "|DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS|COLUMN_CHANGES_AFTER_ANALYSIS|COLUMNS_MISMATCH"
 )
-OCCUPIED = "NON_EMPTY_LOCATION|LOCATION_ALREADY_EXISTS"
+OCCUPIED = "NON_EMPTY_LOCATION|LOCATION_ALREADY_EXISTS|DELTA_MISSING_DELTA_TABLE"
 ATTEMPTS = 15
 
 
@@ -41,7 +41,7 @@ def retried(action: Callable[[], T]) -> T:
         except SPARK_ERRORS as error:
             attempt += 1
             # A folder is occupied for a moment while another run creates the same table, or else for good.
-            most = 4 if re.search(OCCUPIED, str(error)) else ATTEMPTS if re.search(CONFLICT, str(error)) else 0
+            most = 5 if re.search(OCCUPIED, str(error)) else ATTEMPTS if re.search(CONFLICT, str(error)) else 0
             if attempt >= most:
                 raise
         time.sleep(random.uniform(0.5, 1) * min(0.25 * 2**attempt, 15))

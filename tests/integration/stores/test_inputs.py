@@ -97,3 +97,5 @@ def test_iceberg_columns_and_branches(spark):
     assert opened().no_arrow == "the column 'store' was renamed, or dropped and added again"
     branch = open_input(spark, f"table:{table}.branch_first")
     assert (branch.name, branch.files, branch.frame(None).count()) == (f"table:{table}.branch_first", [], 4)
+    spark.sql(f"REPLACE TABLE {table} (y int, p int, store string, at timestamp) USING iceberg")
+    assert opened().frame(None).count() == 0  # though its old snapshots remain

@@ -12,6 +12,11 @@ COMMIT = (TransactionalStore, "_overwrite")
 CATALOGS = {"delta": "spark_catalog", "iceberg": ICEBERG}
 
 
+def settings(spark):
+    """All but the note that Delta itself leaves after any commit."""
+    return [row for row in spark.sql("SET").collect() if not row["key"].endswith("lastCommitVersionInSession")]
+
+
 def commits(spark, format, table):
     history = spark.sql(f"DESCRIBE HISTORY {table}") if format == "delta" else spark.table(f"{table}.snapshots")
     return history.count()
@@ -20,7 +25,7 @@ def commits(spark, format, table):
 @pytest.mark.parametrize("format", CATALOGS)
 def test_backfills_a_stopped_driver_and_the_rerun(spark, runs, format):
     namespace = f"{CATALOGS[format]}.ml_eval"
-    output, settings = f"table:{namespace}", spark.sql("SET").collect()
+    output, given = f"table:{namespace}", settings(spark)
 
     def read(name):
         return spark.table(f"{namespace}.{name}")
@@ -32,7 +37,7 @@ def test_backfills_a_stopped_driver_and_the_rerun(spark, runs, format):
     before = commits(spark, format, f"{namespace}.metrics")
     rules.rerun(runs, output, read)
     assert commits(spark, format, f"{namespace}.metrics") == before + 1
-    assert spark.sql("SET").collect() == settings
+    assert settings(spark) == given
 
     store = open_store(spark, output)
     assert store.open(store.evaluation("fraud")).table("metrics").count() == 5
@@ -47,6 +52,19 @@ def test_values_land_by_name_and_missing_columns_are_added(spark, heavy, runs, f
 
 def test_two_runs_of_a_day_are_not_silent(spark, heavy, runs):
     rules.write_one_day_twice_at_once(spark, runs, f"table:{ICEBERG}.twice", COMMIT)
+
+
+def test_checks_and_rollups_work_from_the_stored_tables(spark, cli, parquet, tmp_path):
+    output, job = f"table:{ICEBERG}.nightly", tmp_path / "nightly.toml"
+    input = parquet({"day": [rules.DAY1, rules.DAY2, rules.DAY2], "y": [1, 1, 0], "p": [1, 0, 0]})
+    job.write_text(f'input = "{input}"\noutput = "{output}"\nlabel = "y"\nprediction = "p"\ntime = "day"\n')
+    assert cli("evaluate", job)[0] == 0
+    job.write_text(job.read_text() + '[[checks]]\nrequire = "accuracy >= 0"\n')
+    assert cli("check", job, "--date", rules.DAY2)[0] == 0
+    assert [row["period"] for row in spark.table(f"{ICEBERG}.nightly.checks").collect()] == [rules.DAY2]
+    assert cli("rollup", "--output", output, "--name", "nightly", "--grain", "month")[0] == 0
+    found = spark.table(f"{ICEBERG}.nightly.metrics").select("period", "recall").collect()
+    assert dict(found) == {rules.DAY1: 1, rules.DAY2: 0, "2027-01": 0.5}
 
 
 def test_delta_at_a_path(spark, runs, tmp_path):
