@@ -89,7 +89,7 @@ class Storage:
         except Unreachable as reason:
             return cls(root, obstacle=str(reason))
         if not (is_classic(spark) or bucket.keys):  # the server's core-site.xml may name any identity
-            return cls(root, obstacle="Spark Connect shows no S3 keys in the session's settings")
+            return cls(root, obstacle="the Spark Connect server does not share its S3 identity")
         return cls(root, bucket)
 
     def open(self, uri: str) -> tuple[fs.FileSystem, str]:
