@@ -86,15 +86,15 @@ def codes(column: Column) -> Codes:
 def lookup(column: Column, of: Callable[[Any], Any], dtype: Any) -> np.ndarray:
     """Apply a Python function to each distinct value, NULL included, and spread the results over the rows."""
     array = compact(encode(column))
-    return np.array([*map(of, array.dictionary.to_pylist()), of(None)], dtype)[codes(array)[0]]
+    return np.array([*map(of, array.dictionary.to_pylist()), of(None)], dtype).take(codes(array)[0])
 
 
 def compact(array: pa.DictionaryArray) -> pa.DictionaryArray:
     """Drop the dictionary's unused values."""
     code, size = codes(array)[0], len(array.dictionary)
-    used = np.bincount(code, minlength=size + 1)[:size] > 0
-    if used.all():
-        return array
+    for rows in (code[: 1 << 14], code):  # the first rows usually hold every value
+        if (used := np.bincount(rows, minlength=size + 1)[:size] > 0).all():
+            return array
     renumbered = np.append(np.cumsum(used, dtype=np.int32) - 1, np.int32(0)).clip(0)
     return coded(renumbered[code], array.dictionary.filter(used), validity(array.indices))
 
@@ -102,7 +102,10 @@ def compact(array: pa.DictionaryArray) -> pa.DictionaryArray:
 def map_values(column: Column, convert: Callable[[pa.Array], pa.Array]) -> pa.DictionaryArray:
     """Convert the distinct values that occur. Values that become equal share a code."""
     array = compact(encode(column))
-    return pc.dictionary_encode(convert(array.dictionary)).take(array.indices)
+    converted = pc.dictionary_encode(convert(array.dictionary))
+    if len(converted.dictionary) == len(converted) and array.indices.type == pa.int32():  # each keeps its code
+        return pa.DictionaryArray.from_arrays(array.indices, converted.dictionary, safe=False)
+    return converted.take(array.indices)
 
 
 def rename(column: Column, of: Callable[[Any], str | None]) -> pa.DictionaryArray:
@@ -189,9 +192,13 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
 def densify(code: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the codes that occur from 0, in order. Returns each row's number and one row for each number."""
     if size <= max(1 << 16, 2 * len(code)):
-        row = np.full(size, -1)
-        row[code] = np.arange(len(code))
-        return (np.cumsum(row >= 0) - 1)[code], row[row >= 0]
+        code = code.astype(np.intp, copy=False)
+        occurs, row = np.bincount(code, minlength=size) > 0, np.full(size, -1)
+        for rows in (min(len(code), 1 << 16), len(code)):  # the first rows usually hold every code
+            row[code[:rows]] = np.arange(rows)
+            if (first := row[occurs]).min(initial=0) >= 0:
+                break
+        return code if occurs.all() else (np.cumsum(occurs) - 1).take(code), first
     order, ordered = stable_order(code, size)
     starts = run_starts(ordered)
     ids = np.empty(len(code), np.intp)

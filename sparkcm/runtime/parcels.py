@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -61,6 +62,8 @@ def from_rows(frame: DataFrame, make: Callable[[Batches], Iterable[Parcel]]) -> 
 
 
 def _packed(make: Callable[[Batches], Iterable[Parcel]], _: uuid.UUID, batches: Batches) -> Iterator[pa.RecordBatch]:
+    # Once glibc has freed a block this large, it reuses memory up to that size and stops faulting it in anew.
+    np.empty(31 << 20, np.uint8)
     return map(pack, make(batches))
 
 

@@ -29,7 +29,7 @@ def start(settings: Mapping[str, str] | None = None, quiet: bool = True) -> Spar
     if own:
         settings = {"spark.app.name": "sparkcm", "spark.ui.showConsoleProgress": "false"} | settings
         if "spark.master" not in settings and not _has_defaults():
-            settings = _local_settings() | settings
+            settings = _local_settings() | _java_options(settings) | settings
     builder = SparkSession.builder
     for key, value in settings.items():
         builder = builder.config(key, value)
@@ -69,6 +69,14 @@ def _local_settings() -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
     }
+
+
+def _java_options(settings: Mapping[str, str]) -> dict[str, str]:
+    """A batch job wants throughput, not short pauses. Java refuses two collectors, so the user's options come alone."""
+    if any("JavaOptions" in key for key in settings) or os.environ.keys() & {"JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"}:
+        return {}
+    pages = " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
+    return {"spark.driver.extraJavaOptions": f"-XX:+UseParallelGC{pages}"}
 
 
 @contextmanager

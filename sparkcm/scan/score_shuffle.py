@@ -17,7 +17,8 @@ from sparkcm.spec.job import Grouping
 
 ROWS, CONTEXT = "rows", "context"
 SERIES_KEYS = (*SEGMENT_KEYS, "model", CLASS)  # one curve
-HELD_ROWS = 8_000_000  # over all lanes; fewer make parcels too small when there are many ranges
+# Rows wait until they make parcels of this size. Waiting longer only takes them out of the processor's cache.
+PARCEL_ROWS, MOST_HELD_ROWS = 20_000, 8_000_000
 
 
 def range_key(lane: int, number: int) -> str:
@@ -26,11 +27,12 @@ def range_key(lane: int, number: int) -> str:
 
 def shuffle(plan: Plan, lanes: Sequence[Lane], scored: Iterable[Scored]) -> Iterator[Parcel]:
     senders = [_Sender(plan, lane, i) for i, lane in enumerate(lanes)]
+    enough = min(PARCEL_ROWS * sum(lane.ranges for lane in lanes), MOST_HELD_ROWS)
     for model, rows in scored:
         for sender in senders:
             if sender.lane.model == model and rows.num_rows:
                 sender.add(rows)
-        if sum(table.num_rows for sender in senders for table in sender.held) >= HELD_ROWS:
+        if sum(table.num_rows for sender in senders for table in sender.held) >= enough:
             for sender in senders:
                 yield from sender.send_rows()
     for sender in senders:

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from sparkcm import columnar
 from sparkcm.columnar import SUMS
-from sparkcm.metrics.bins import histogram_edges
 from sparkcm.metrics.counts import Array
-from sparkcm.metrics.ranking import SIDES, Ranking, Rows, probability_sums
+from sparkcm.metrics.ranking import SIDES, Ranking, Rows
 from sparkcm.runtime.parcels import Parcel
 from sparkcm.scan.lanes import Lane, spread
 from sparkcm.scan.plan import MODEL, SEGMENT_KEYS, Plan
@@ -20,6 +18,7 @@ from sparkcm.scan.score_shuffle import CONTEXT, ROWS, SERIES_KEYS, lane_keys, re
 from sparkcm.spec.job import Job, segment_by
 from sparkcm.tables import objectives
 from sparkcm.tables.counts import outcomes
+from sparkcm.tables.histogram import Binned
 from sparkcm.tables.run import Run
 
 CURVE_POINTS, LEAST_CURVE_POINTS, MOST_CURVE_ROWS = 200, 20, 2_000_000
@@ -122,10 +121,10 @@ class RangeWork:
             weight = columnar.numbers(table["weight"]).astype(float)
             sums = self._sums({"weight": weight, "weight_sq": weight**2})
         rows, order = Rows.of(columnar.numbers(table["score"]), columnar.numbers(table["positive"]).view(bool), sums)
-        binned = _Binned(rows, self.plan.scores[lane.model].value.precision)
+        binned = Binned(rows, self.plan.scores[lane.model].value.precision)
         unsorted = {key: columnar.codes(table[key]) for key in lane_keys(self.plan, lane)}
         parts = {key: (code.take(order), size) for key, (code, size) in unsorted.items()}
-        for grouping in lane.groupings:
+        for grouping in sorted(lane.groupings, key=len, reverse=True):
             names = [*lane.common, *self.plan.groupings[grouping]]
             segment, first = columnar.densify(*columnar.combine([parts[key] for key in names], table.num_rows))
             keys = series(self.plan, table.select([*names, "score"]).take(order[first]), grouping)
@@ -134,7 +133,8 @@ class RangeWork:
                 ids = columnar.group_ids(columnar.concat([context.select(SERIES_KEYS), keys]), SERIES_KEYS)[0]
                 context = context.take(np.argsort(ids[: context.num_rows])[ids[context.num_rows :]])
                 above, total = (self._totals(context, part) for part in ("above", "total"))
-            yield self._partial(lane, keys, binned, segment, Ranking(rows, segment, keys.num_rows, above, total))
+            ranking = Ranking(rows, segment, keys.num_rows, above, total)
+            yield self._partial(lane, keys, ranking, binned.histogram(segment, first, ranking, set(grouping)))
 
     def _of_tie(self, lane: Lane, score: float, context: pa.Table) -> Partial:
         """The range's rows were never sent: a curve's positives stand as one row, and its negatives as another."""
@@ -145,8 +145,9 @@ class RangeWork:
         rows = Rows(np.array([score + 0.0]), np.zeros(2 * count, np.uint32), np.arange(2 * count) < count, sums)
         segment = np.tile(np.arange(count), 2)
         ranking = Ranking(rows, segment, count, self._totals(context, "above"), self._totals(context, "total"))
-        binned = _Binned(rows, self.plan.scores[lane.model].value.precision)
-        return self._partial(lane, context.select(SERIES_KEYS), binned, segment, ranking)
+        binned = Binned(rows, self.plan.scores[lane.model].value.precision)
+        bins = binned.histogram(segment, np.arange(count), ranking, set())
+        return self._partial(lane, context.select(SERIES_KEYS), ranking, bins)
 
     def _totals(self, context: pa.Table, part: str) -> dict[str, Array]:
         totals: dict[str, Array] = {}
@@ -157,14 +158,12 @@ class RangeWork:
             totals |= {f"{side}_{name}": values for name, values in self._sums(sums).items()}
         return totals
 
-    def _partial(self, lane: Lane, keys: pa.Table, binned: "_Binned", segment: Array, ranking: Ranking) -> Partial:
+    def _partial(self, lane: Lane, keys: pa.Table, ranking: Ranking, bins: pa.Table) -> Partial:
         scores = self.plan.scores[lane.model]
         names = {} if MODEL in self.plan.keys else {MODEL: scores.model}
         names |= {} if scores.classes else {CLASS: self.run.task.positive or ""}
         points = self.points[keys["segment_by"][0].as_py()] if keys.num_rows else CURVE_POINTS
-        return partial_of(
-            columnar.with_columns(keys, **names), ranking, binned.histogram(segment, ranking), points, self.run.job
-        )
+        return partial_of(columnar.with_columns(keys, **names), ranking, bins, points, self.run.job)
 
 
 def _added(context: pa.Table) -> pa.Table:
@@ -173,53 +172,3 @@ def _added(context: pa.Table) -> pa.Table:
     sums = (name for name in context.column_names if name not in SERIES_KEYS)
     totals = {name: columnar.add_up(ids, columnar.numbers(context[name]), len(first)) for name in sums}
     return columnar.with_columns(context.select(SERIES_KEYS).take(first), **totals)
-
-
-class _Binned:
-    """A range's rows with their histogram bins, worked out once for all groupings."""
-
-    def __init__(self, rows: Rows, precision: str) -> None:
-        self.rows, edges = rows, histogram_edges(precision)
-        low, high = np.searchsorted(edges, rows.scores[[-1, 0]], side="right")
-        # How many distinct scores lie in each bin, from the highest bin down.
-        sizes = np.diff(
-            np.searchsorted(-rows.scores, -edges[low:high][::-1], side="right"), prepend=0, append=len(rows.scores)
-        )
-        self.numbers = np.arange(high, low - 1, -1)[sizes > 0]
-        self.place = np.repeat(np.arange(len(self.numbers)), sizes[sizes > 0]).take(rows.level)
-        self.positives = np.flatnonzero(rows.positive)
-
-    @cached_property
-    def terms(self) -> dict[str, Array]:
-        """What each row adds to the histogram; for `positive_` sums, each positive row."""
-        rows = self.rows
-        terms = probability_sums(
-            rows.scores.take(rows.level), rows.positive, rows.sums.get("weight", rows.sums.get("n"))
-        )
-        for name, values in rows.sums.items():
-            terms |= {f"positive_{name}": values, f"negative_{name}": values * ~rows.positive}
-        return {
-            name: values[self.positives] if name.startswith("positive") else values for name, values in terms.items()
-        }
-
-    def histogram(self, segment: Array, ranking: Ranking) -> pa.Table:
-        width = len(self.numbers)
-        cell, size = segment * width + self.place, ranking.size * width
-        names = np.arange(0)
-        if sparse := size > 2 * len(cell):
-            ids, first = columnar.densify(cell, size)
-            cell, size, names = ids, len(first), cell[first]
-        rows, of_positives = np.bincount(cell, minlength=size), cell[self.positives]
-        sums = {"positive_n": np.bincount(of_positives, minlength=size)}
-        sums["negative_n"] = rows - sums["positive_n"]
-        for name, values in self.terms.items():
-            sums[name] = np.bincount(of_positives if name.startswith("positive") else cell, values, size)
-        occupied = np.flatnonzero(rows)
-        names, ends = names[occupied] if sparse else occupied, np.cumsum(rows[occupied])
-        # The ranking holds the rows in this same order, so a cell's first and last rows have its extremes.
-        extremes = {
-            "score_max": ranking.score_of_row(ends - rows[occupied]),
-            "score_min": ranking.score_of_row(ends - 1),
-        }
-        sums = {name: sums[name][occupied].astype(float) for name in sorted(sums)}
-        return pa.table({"segment": names // width, "bin": self.numbers[names % width]} | extremes | sums)
