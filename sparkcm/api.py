@@ -7,6 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from sparkcm import pipeline
+from sparkcm.errors import InputError
 from sparkcm.result import Result
 from sparkcm.runtime import session
 from sparkcm.runtime.failures import explained
@@ -52,4 +53,9 @@ def rollup(
 
 
 def _named(given: Input) -> str:
-    return os.fspath(given) if isinstance(given, str | os.PathLike) else "dataframe"
+    if isinstance(given, str | os.PathLike):
+        return os.fspath(given)
+    if not hasattr(given, "sparkSession"):
+        kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}"
+        raise InputError(f"An input is a path, table:NAME or a Spark DataFrame, not a {kind}. Save it as Parquet.")
+    return "dataframe"

@@ -190,7 +190,10 @@ def stored_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--replace", is_flag=True, help="Overwrite results of another input or definition.")
 @with_spark
 def rollup(start: Start, output: str, **flags: Any) -> Iterable[RenderableType]:
-    """Add stored days up into weeks, months or trailing windows, without reading a prediction."""
+    """Add stored days up into weeks, months or trailing windows.
+
+    No prediction is read.
+    """
     from sparkcm import pipeline
     from sparkcm.report import terminal
     from sparkcm.report.summary import summarise

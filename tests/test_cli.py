@@ -123,6 +123,7 @@ def test_bad_input_exits_2_with_a_short_message_and_writes_nothing(cli, bad, tmp
         ({"thresholds": range(1001)}, "at most 1,000 thresholds"),
         ({"segments": [f"c{i}" for i in range(2000)]}, "at most 2,000 groupings"),
         ({"derive": {"b": {"column": "x", "edges": [5, 1]}}}, "rising order"),
+        ({"last": "0d", "time": "t"}, "at least one day"),
         ({"curves": ["g"]}, "Unknown grouping in curves 'g'"),
     ],
 )

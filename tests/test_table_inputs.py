@@ -160,3 +160,19 @@ def test_s3_is_not_opened_under_another_identity(monkeypatch):
     ]:
         with pytest.raises(Unreachable):
             bucket(settings, writing).credentials()
+
+
+def test_orc_with_partition_folders(spark, evaluate, tmp_path):
+    frame = spark.createDataFrame([(1, 1, "007"), (1, 0, "7")], "y int, p int, store string")
+    frame.write.partitionBy("store").orc(str(tmp_path / "t"))
+    result = evaluate(tmp_path / "t", label="y", prediction="p", segments=["store"])
+    assert {row["segment"]: row["recall"] for row in rows(result, "metrics")} == {"overall": 0.5, "007": 1, "7": 0}
+
+
+def test_inputs_that_would_be_misread_are_refused(evaluate, parquet):
+    folder = parquet({"y": [1], "p": [1]})
+    os.rename(f"{folder}/part-0.parquet", f"{folder}/0a1b-0_0-21-22_20270101120000123.parquet")
+    with pytest.raises(InputError, match="is a Hudi table"):
+        evaluate(folder, label="y", prediction="p")
+    with pytest.raises(InputError, match="or a Spark DataFrame, not a"):
+        evaluate({"y": [1], "p": [1]}, label="y", prediction="p")

@@ -84,7 +84,7 @@ def find(source: Source, plan: Plan, run: Run, keep: Callable[[DataFrame], DataF
         errors = keep(errors)
         leads = parcels.by_key(parcels.of_kind(errors, CANDIDATES), width, partial(_leads, job))
         if triples := _triples(job, parcels.collect(leads), sizes):
-            log.info("Looking into %d triples of columns", len(triples))
+            log.info("Looking into triples of columns")
             errors = errors.union(scan(triples)[0])
     return keep(parcels.by_key(errors, width, partial(_search, run)))
 

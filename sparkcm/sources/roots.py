@@ -14,6 +14,7 @@ from sparkcm.sources.dialect import pattern
 from sparkcm.sources.storage import hadoop, split
 
 MARKERS = {"delta": "_delta_log/*.json", "iceberg": "metadata/*.metadata.json*"}
+HUDI_FILE = r"_\d+-\d+-\d+_\d{14,17}\.parquet$"  # a write token, then the commit's time
 
 
 def table_format(spark: SparkSession, uri: str) -> str | None:
@@ -27,6 +28,10 @@ def table_format(spark: SparkSession, uri: str) -> str | None:
 
 def refuse_files_of_tables(spark: SparkSession, uri: str, files: list[str]) -> None:
     """Look in each folder that a glob matched, and all the way down to one file."""
+    if re.search(HUDI_FILE, files[0]):
+        raise InputError(
+            f"{uri} is a Hudi table, whose folder also holds replaced rows. Give it as table:NAME or as a DataFrame."
+        )
     above = _folders(uri)
     parents = {file.rpartition("/")[0] for file in files}
     matched = (folder for parent in parents for folder in _folders(parent)[: len(above)])

@@ -190,6 +190,7 @@ class Job:
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise unknown("time zone", self.timezone, available_timezones()) from None
         require(not (self.date and (self.from_ or self.to)), "Give --date, or --from and --to, not both.")
+        require(not self.last or periods.days(self.last), "--last must be at least one day, such as 45d.")
         require(not (self.last and self.from_), "Give --last or --from, not both.")
         require(self.time or not (self.from_ or self.to or self.last), "--from, --to and --last need a --time column.")
         require(self.time or not self.time_partition, "time_partition needs a --time column.")

@@ -93,7 +93,7 @@ def window(grain: str, timezone: str, first: str | None, last: str | None, look_
         return span(text)
 
     start, end = wall_clock(first)[0] if first else None, wall_clock(last)[1] if last else None
-    if look_back and days(look_back) and end:
+    if look_back and end:
         start = end - days(look_back) * DAY
     if start and end and start >= end:
         raise InputError(f"The dates select nothing: {start:%Y-%m-%d} is after {last}. Check from and to.")
