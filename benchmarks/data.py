@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 ROOT = Path(os.environ.get("BENCH_DIR", "build/bench")).absolute()
-SEED = int(os.environ.get("BENCH_SEED", "1"))
+SEED = int(os.environ.get("BENCH_SEED", "2"))
 FILE_ROWS = 5_000_000
 
 COLUMNS = {"country": 50, "channel": 4, "device": 8, "product": 6}
