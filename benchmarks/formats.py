@@ -1,5 +1,6 @@
 """Delta and Iceberg inputs beside the same files as plain Parquet. Needs a Spark that has both connectors."""
 
+import shutil
 import tempfile
 from functools import partial
 
@@ -17,7 +18,7 @@ def formats() -> None:
         rows, iceberg = spark.read.parquet(path).drop("score"), f"{connectors.ICEBERG}.bench.predictions"
         rows.write.format("delta").save(f"{folder}/delta")
         rows.writeTo(iceberg).create()
-        rows.write.parquet(f"{folder}/parquet")
+        shutil.copytree(f"{folder}/delta", f"{folder}/parquet", ignore=shutil.ignore_patterns("_delta_log"))
         ours(data.standard(5_000_000), spark=spark, **COUNTS)
         plain, expected = timed(partial(ours, f"{folder}/parquet", spark=spark, **COUNTS)), totals()
         for name, source in {"Delta": f"{folder}/delta", "Iceberg": f"table:{iceberg}"}.items():

@@ -27,14 +27,16 @@ OURS, THEIRS = str(data.ROOT / "out" / "sparkcm"), str(data.ROOT / "out" / "peer
 def spark() -> SparkSession:
     """One session for sparkcm and its Spark peers, with sparkcm's code paths already run once."""
     started = session.start()
-    ours(data.standard(5_000_000), spark=started, **SCORES)
+    for keys in (SCORES, COUNTS, COUNTS):
+        ours(data.standard(5_000_000), spark=started, **keys)
     return started
 
 
 def ours(source: Any, **keys: Any) -> None:
     """From the input to all written tables."""
+    keys["spark"] = keys.get("spark") or spark()
     shutil.rmtree(OURS, ignore_errors=True)
-    sparkcm.evaluate(source, output=OURS, **keys | {"spark": keys.get("spark") or spark()}).close()
+    sparkcm.evaluate(source, output=OURS, **keys).close()
 
 
 def timed(work: Callable[[], object], patience: float = 12) -> float:

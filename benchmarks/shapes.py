@@ -75,7 +75,7 @@ def all_shapes() -> None:
             path = make()
             source = spark().read.parquet(path) if name == "DataFrame input" else path
             with peak_memory() as peak:
-                seconds = timed(partial(ours, source, **COUNTS | keys))
-            theirs = timed(partial(query.on_spark, spark(), path))
+                seconds = timed(partial(ours, source, **COUNTS | keys), patience=7)
+            theirs = timed(partial(query.on_spark, spark(), path), patience=7)
             query.agree()
             report(name, seconds, "tuned Spark SQL", theirs, peak)

@@ -4,11 +4,12 @@ Spark turns each of its rows into Arrow and back at about a microsecond apiece. 
 and lets one task emit several tables with different columns.
 """
 
+import gc
 import itertools
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -62,9 +63,18 @@ def from_rows(frame: DataFrame, make: Callable[[Batches], Iterable[Parcel]]) -> 
 
 
 def _packed(make: Callable[[Batches], Iterable[Parcel]], _: uuid.UUID, batches: Batches) -> Iterator[pa.RecordBatch]:
+    _settle_worker()
+    return map(pack, make(batches))
+
+
+@cache
+def _settle_worker() -> None:
+    """Once in each worker process, remove two costs that every task would pay again."""
+    # Spark collects garbage after each task, which would walk all of pandas and pyarrow every time.
+    gc.collect()
+    gc.freeze()
     # Once glibc has freed a block this large, it reuses memory up to that size and stops faulting it in anew.
     np.empty(31 << 20, np.uint8)
-    return map(pack, make(batches))
 
 
 def transform(parcels: DataFrame, make: Callable[[Parcel], Iterable[Parcel]]) -> DataFrame:

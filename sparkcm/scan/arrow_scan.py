@@ -18,7 +18,7 @@ from sparkcm.sources.columns import Value
 from sparkcm.sources.source import Layouts, Source
 
 CELL_BUDGET = 1 << 17  # the counters of one column set stay in the processor's cache
-TASK_ROWS = 128_000_000
+TASK_ROWS = 256_000_000  # a few seconds of work
 
 
 def obstacle(source: Source, plan: Plan) -> str:

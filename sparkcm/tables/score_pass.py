@@ -59,7 +59,8 @@ def score_pass(source: Source, plan: Plan, use_arrow: bool, facts: Facts, run: R
     keys = {key for lane in lanes for key in score_shuffle.lane_keys(plan, lane)}
     shuffled = read(keys, partial(score_shuffle.shuffle, plan, lanes))
     work = RangeWork(plan, run, lanes, {name: curve_points(most[name]) for name in names}, shards)
-    partials = parcels.by_key(shuffled, sum(lane.ranges for lane in lanes), work)
+    ranges = sum(lane.ranges for lane in lanes)
+    partials = parcels.by_key(shuffled, max(min(ranges, 8 * cluster.width(source.spark)), ranges // 2), work)
     return parcels.by_key(partials, shards, partial(_finish, run))
 
 
