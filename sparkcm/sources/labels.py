@@ -15,6 +15,7 @@ from sparkcm.sources.source import Source
 from sparkcm.spec.job import Job
 
 LABEL = "_sparkcm_label"
+BROADCAST_ROWS = 2_000_000
 
 
 def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
@@ -40,6 +41,9 @@ def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
         F.expr(latest.sql if latest else "0").alias("at"),
     )
     unique = _one_per_key(rows.dropna(subset=names), names, job)
+    # Spark cannot size the table once it is grouped, and would shuffle all the predictions to be safe.
+    if 0 < sum(sum(file.row_groups) for file in labels.files) <= BROADCAST_ROWS:
+        unique = F.broadcast(unique)
 
     def frame(columns: Collection[str] | None) -> DataFrame:
         roots = [ours.roots for ours, _ in keys]

@@ -15,7 +15,7 @@ DECISION_KEYS = (*SEGMENT_KEYS, "model", "decision")
 # The columns of `confusion` and `extra_counts` together. What does not apply is empty, never NULL.
 CELL_KEYS = (*DECISION_KEYS, "kind", "actual", "predicted", "baseline", "baseline_decision", "detail")
 CONFUSION = "confusion"
-DECISIONS_AT_ONCE = 100_000
+DECISIONS_AT_ONCE = 30_000  # each becomes a few hundred numbers
 
 
 def decide(tally: pa.Table, plan: Plan, run: Run) -> Iterator[pa.Table]:
