@@ -20,10 +20,13 @@ BENCHMARKS = {
     "growth": "growth",
     "formats": "formats",  # only by name: it needs another Spark
 }
+OWN_SESSION = ("cold", "connect", "growth", "formats")
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(BENCHMARKS)[:-1]
     if len(names) == 1:
+        if names[0] not in OWN_SESSION:
+            importlib.import_module("benchmarks.harness").spark()  # started and warm before any clock runs
         getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[names[0]]}"), names[0])()
     else:
         print("| work | sparkcm, s | beside | its time, s | ratio | note |\n|" + " --- |" * 6, flush=True)

@@ -46,6 +46,10 @@ def built(name: str, build: Callable[[Path], object]) -> str:
         partial.mkdir(parents=True)
         build(partial)
         partial.rename(folder)
+    # Into the page cache, or whichever side runs first would pay for the disk.
+    for file in {file.stat().st_ino: file for file in folder.rglob("*.parquet")}.values():
+        with open(file, "rb") as source, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(source, nowhere, 8 << 20)
     return str(folder)
 
 

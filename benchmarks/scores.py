@@ -36,7 +36,7 @@ def curves() -> None:
             rapidstats.metrics.roc_auc(part["label"], part["score"]) for group in ([frame], parts) for part in group
         ]
 
-    seconds, theirs = timed(partial(ours, path, **SCORES)), timed(peer)
+    seconds, theirs = timed(partial(ours, path, **SCORES), patience=25), timed(peer, patience=25)
     agree(found)
     report("curves, 50M rows", seconds, "rapidstats, AUC only", theirs)
 
