@@ -59,9 +59,9 @@ def score_pass(source: Source, plan: Plan, use_arrow: bool, facts: Facts, run: R
     keys = {key for lane in lanes for key in score_shuffle.lane_keys(plan, lane)}
     shuffled = read(keys, partial(score_shuffle.shuffle, plan, lanes))
     work = RangeWork(plan, run, lanes, {name: curve_points(most[name]) for name in names}, shards)
-    ranges = sum(lane.ranges for lane in lanes)
-    partials = parcels.by_key(shuffled, max(min(ranges, 8 * cluster.width(source.spark)), ranges // 2), work)
-    return parcels.by_key(partials, shards, partial(_finish, run))
+    partials = parcels.by_key(shuffled, sum(lane.ranges for lane in lanes), work)
+    # Spare partitions, since two of a few shards hashed into one would leave a core idle.
+    return parcels.by_key(partials, shards if shards == 1 else 3 * shards, partial(_finish, run))
 
 
 def in_waves(tasks: float, width: int) -> int:
