@@ -18,7 +18,7 @@ from sparkcm.tables.task import Task
 
 Record = dict[str, Any]  # a row of `runs`
 
-PARCEL_ROWS = 250_000
+PARCEL_BYTES = 4 << 20  # Spark holds several copies of a parcel on its heap
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def table_parcels(name: str, rows: pa.Table) -> Iterator[Parcel]:
     The rows need `period`, `model`, `segment_by`, `segment_key` and their own columns. NaN stands for NULL, and a
     column that is left out is NULL.
     """
+    step = PARCEL_BYTES // (8 * rows.num_columns)
     for period, part in columnar.split_by(rows, "period"):
-        for start in range(0, part.num_rows, PARCEL_ROWS):
-            yield Parcel(name, period, part.slice(start, PARCEL_ROWS).drop(["period"]))
+        for start in range(0, part.num_rows, step):
+            yield Parcel(name, period, part.slice(start, step).drop(["period"]))
