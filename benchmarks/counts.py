@@ -15,8 +15,8 @@ from benchmarks.peers import Query
 
 def headline() -> None:
     query = Query()
-    for (workload, make), rows in itertools.product(data.WORKLOADS.items(), (50_000_000, 500_000_000)):
-        path, work = make(rows), f"counts, {rows // 10**6}M rows, {workload}"
+    for workload, rows in itertools.product(data.WORKLOADS, (50_000_000, 500_000_000)):
+        path, work = data.workload(rows, workload), f"counts, {rows // 10**6}M rows, {workload}"
         with peak_memory() as peak:
             ours(path, **COUNTS)
         seconds = timed(partial(ours, path, **COUNTS))
@@ -24,7 +24,7 @@ def headline() -> None:
             "tuned DuckDB": partial(query.on_duckdb, path),
             "tuned Spark SQL": partial(query.on_spark, spark(), path),
         }
-        if (workload, rows) == ("standard", 50_000_000):
+        if (workload, rows) == ("third", 50_000_000):
             peers["plain GROUPING SETS"] = partial(query.on_spark, spark(), path, tuned=False)
         for name, peer in peers.items():
             theirs = timed(peer)
@@ -33,7 +33,7 @@ def headline() -> None:
 
 
 def libraries() -> None:
-    path, found = data.standard(10_000_000), {}
+    path, found = data.workload(10_000_000), {}
     seconds = timed(partial(ours, path, **COUNTS))
     metrics = duckdb.sql(f"SELECT segment_by, tp, accuracy FROM '{OURS}/metrics/*/*.parquet'").df()
 
@@ -42,9 +42,7 @@ def libraries() -> None:
         found["accuracy"] = MulticlassClassificationEvaluator(metricName="accuracy").evaluate(frame)
 
     def scikit_learn() -> None:
-        frame = pd.read_parquet(
-            path, columns=[*data.COLUMNS, "label", "prediction"], read_dictionary=list(data.COLUMNS)
-        )
+        frame = pd.read_parquet(path, columns=[*data.COLUMNS, "label", "prediction"], read_dictionary=data.COLUMNS)
         groups = (part for g in SEGMENTS for _, part in frame.groupby(g.split(","), dropna=False, observed=True))
         found["tp"] = [confusion_matrix(part.label, part.prediction, labels=[0, 1])[1, 1] for part in (frame, *groups)]
 

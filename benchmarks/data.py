@@ -3,50 +3,66 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 ROOT = Path(os.environ.get("BENCH_DIR", "build/bench")).absolute()
-SEED = int(os.environ.get("BENCH_SEED", "2"))
-FILE_ROWS = 5_000_000
+SEED = int(os.environ.get("BENCH_SEED", "3"))
+FILE_ROWS = 2_500_000
 
-COLUMNS = {"country": 50, "channel": 4, "device": 8, "product": 6}
-WIDE = {f"c{i:02}": 3 + i % 10 for i in range(30)}
+COLUMNS = ["country", "channel", "device", "product"]
+WIDE = {f"c{i:02}": 2 + i * 7 % 13 for i in range(30)}
 Extra = Callable[[np.random.Generator, int, np.ndarray], dict]
 
 
-def text(random: np.random.Generator, rows: int, name: str, values: int, lopsided: bool = False) -> pa.Array:
-    """Values of falling frequency, 2% of them NULL."""
-    codes = (random.random(rows) ** 1.5 * values).astype(np.int32)
-    if lopsided:
-        codes *= np.arange(rows) % 10 == 0
-    missing = random.random(rows) < 0.02
+def chosen(random: np.random.Generator, rows: int, values: int) -> np.ndarray:
+    """Codes whose frequencies are log-normal, and the same in every file."""
+    popularity = np.random.default_rng([SEED, values]).lognormal(size=values)
+    return random.choice(values, rows, p=popularity / popularity.sum()).astype(np.int32)
+
+
+def named(name: str, codes: np.ndarray, values: int, missing: np.ndarray | None = None) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=missing), [f"{name}-{i}" for i in range(values)])
 
 
+def text(random: np.random.Generator, rows: int, name: str, values: int) -> pa.Array:
+    return named(name, chosen(random, rows, values), values, random.random(rows) < 0.005)
+
+
 def predictions(number: int, rows: int, extra: Extra | None = None, lopsided: bool = False) -> pa.Table:
-    """5% positives; 5% of scores tied at zero."""
-    random = np.random.default_rng([SEED, number])
-    label = random.random(rows) < 0.05
-    score = 1 / (1 + np.exp(-random.normal(2.2 * label - 3, 1.3)))
-    score[random.random(rows) < 0.05] = 0
-    columns = {name: text(random, rows, name, values, lopsided) for name, values in COLUMNS.items()}
-    columns |= {"label": label.astype(np.int32), "prediction": (score >= 0.3).astype(np.int32), "score": score}
+    """The third workload: related segment columns, and a model whose skill depends on them."""
+    random = np.random.default_rng([SEED, number, 2])
+    country, device = chosen(random, rows, 80), chosen(random, rows, 12)
+    channel = (country + random.geometric(0.5, rows)) % 5
+    product = np.repeat(chosen(random, rows, 7)[: rows // 8 + 1], 8)[:rows]  # a customer's rows lie together
+    label = random.random(rows) < 0.06 + 0.03 * channel
+    score = 1 / (1 + np.exp(-random.logistic(label * (1.5 + device / 6) - 2.5, 0.7)))
+    usual = np.arange(rows) % 10 > 0 if lopsided else np.zeros(rows, bool)
+    columns = {
+        "country": named("country", country * ~usual, 80),
+        "channel": named("channel", channel * ~usual, 5),
+        "device": named("device", device * ~usual, 12, random.random(rows) < 0.07),
+        "product": named("product", product * ~usual, 7),
+        "label": label.astype(np.int8),
+        "prediction": (score >= 0.3).astype(np.int8),
+        "score": score,
+    }
     return pa.table(columns | (extra(random, rows, label) if extra else {}))
 
 
 def built(name: str, build: Callable[[Path], object]) -> str:
     folder = ROOT / f"seed{SEED}" / name
     if not folder.exists():
-        partial = folder.with_name(f"{name}.partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        build(partial)
-        partial.rename(folder)
+        unfinished = folder.with_name(f"{name}.partial")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        build(unfinished)
+        unfinished.rename(folder)
     # Into the page cache, or whichever side runs first would pay for the disk.
     for file in {file.stat().st_ino: file for file in folder.rglob("*.parquet")}.values():
         with open(file, "rb") as source, open(os.devnull, "wb") as nowhere:
@@ -59,19 +75,19 @@ def write(table: pa.Table, path: Path, **options: object) -> None:
     pq.write_table(table, path, store_schema=False, **options)
 
 
-def dataset(
-    name: str,
-    rows: int,
-    extra: Extra | None = None,
-    file_rows: int = FILE_ROWS,
-    lopsided: bool = False,
-    **options: object,
+def files(
+    name: str, rows: int, make: Callable[[int, int], pa.Table], file_rows: int = FILE_ROWS, **options: object
 ) -> str:
     def build(folder: Path) -> None:
         for number in range(max(rows // file_rows, 1)):
-            write(predictions(number, min(rows, file_rows), extra, lopsided), folder / f"{number}.parquet", **options)
+            write(make(number, min(rows, file_rows)), folder / f"{number}.parquet", **options)
 
     return built(f"{name}-{rows}", build)
+
+
+def dataset(name: str, rows: int, extra: Extra | None = None, lopsided: bool = False, **options: Any) -> str:
+    """The third workload, with more columns or in other files."""
+    return files(name, rows, partial(predictions, extra=extra, lopsided=lopsided), **options)
 
 
 def repeated(source: str, times: int) -> str:
@@ -84,48 +100,62 @@ def repeated(source: str, times: int) -> str:
     return built(f"{Path(source).name}x{times}", build)
 
 
-def standard(rows: int) -> str:
-    """The design's workload. Past 50M rows, the same files again."""
-    return dataset("standard", rows) if rows <= 50_000_000 else repeated(standard(50_000_000), rows // 50_000_000)
+def standard(number: int, rows: int) -> pa.Table:
+    """The design's workload: values of falling frequency, 2% of them NULL; 5% positives; 5% of scores tied at zero."""
+    random = np.random.default_rng([SEED, number])
+    label = random.random(rows) < 0.05
+    score = 1 / (1 + np.exp(-random.normal(2.2 * label - 3, 1.3)))
+    score[random.random(rows) < 0.05] = 0
+    columns = {
+        name: named(name, (random.random(rows) ** 1.5 * values).astype(np.int32), values, random.random(rows) < 0.02)
+        for name, values in zip(COLUMNS, (50, 4, 8, 6), strict=True)
+    }
+    return pa.table(
+        columns | {"label": label.astype(np.int32), "prediction": (score >= 0.3).astype(np.int32), "score": score}
+    )
 
 
-def second(rows: int) -> str:
-    """The same column names over other data: skewed and integer segments, common positives, coarse float32 scores."""
-
-    def build(folder: Path) -> None:
-        for number in range(max(rows // 2_000_000, 1)):
-            random, count = np.random.default_rng([SEED, number, 1]), min(rows, 2_000_000)
-            label = random.random(count) < 0.35
-            score = random.beta(1.5 + 2 * label, 4 - 2 * label).round(5).astype(np.float32)
-            countries = pa.array([f"country-{i}" for i in range(120)]).take((random.zipf(1.4, count) - 1) % 120)
-            products = pa.array([f"product-{i}" for i in range(15)]).take(random.integers(15, size=count))
-            columns = {
-                "country": countries,
-                "channel": pa.array(["web", "app", "store"]).take(random.binomial(2, 0.3, count)),
-                "device": random.poisson(3, count).clip(max=9),
-                "product": pc.if_else(random.random(count) < 0.1, None, products),
-                "label": label.astype(np.int64),
-                "prediction": (score >= np.float32(0.3)).astype(np.int64),
-                "score": score,
-                "day": np.datetime64("2027-01-01") + (number * count + np.arange(count)) * 30 // rows,
-            }
-            write(pa.table(columns), folder / f"{number}.parquet", compression="zstd", row_group_size=500_000)
-
-    return built(f"second-{rows}", build) if rows <= 50_000_000 else repeated(second(50_000_000), rows // 50_000_000)
+def second(number: int, rows: int) -> pa.Table:
+    """Skewed and integer segments, common positives, coarse float32 scores."""
+    random = np.random.default_rng([SEED, number, 1])
+    label = random.random(rows) < 0.35
+    score = random.beta(1.5 + 2 * label, 4 - 2 * label).round(5).astype(np.float32)
+    country, product = (random.zipf(1.4, rows) - 1) % 120, random.integers(15, size=rows)
+    columns = {
+        "country": named("country", country, 120),
+        "channel": named("channel", random.binomial(2, 0.3, rows), 3),
+        "device": random.poisson(3, rows).clip(max=9),
+        "product": named("product", product, 15, random.random(rows) < 0.1),
+        "label": label.astype(np.int64),
+        "prediction": (score >= np.float32(0.3)).astype(np.int64),
+        "score": score,
+    }
+    return pa.table(columns)
 
 
-WORKLOADS = {"standard": standard, "second": second}
+def days(random: np.random.Generator, rows: int, _: np.ndarray) -> dict:
+    return {"day": np.datetime64("2027-01-01") + random.integers(30, size=rows)}
+
+
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "standard": {"make": standard, "file_rows": 5_000_000},
+    "second": {"make": second, "file_rows": 2_000_000, "compression": "zstd", "row_group_size": 500_000},
+    "third": {"make": partial(predictions, extra=days)},
+}
+
+
+def workload(rows: int, name: str = "third") -> str:
+    """Past 50M rows, the same files again."""
+    if rows > 50_000_000:
+        return repeated(workload(50_000_000, name), rows // 50_000_000)
+    return files(name, rows, **WORKLOADS[name])
 
 
 def classes(count: int, name: str = "") -> Extra:
     def make(random: np.random.Generator, rows: int, _: np.ndarray) -> dict:
-        actual = random.integers(count, size=rows, dtype=np.int32)
+        actual = chosen(random, rows, count)
         guess = np.where(random.random(rows) < 0.8, actual, random.integers(count, size=rows, dtype=np.int32))
-        names = [f"class-{i}" for i in range(count)]
-        return {
-            f"{side}{name}": pa.DictionaryArray.from_arrays(codes, names)
-            for side, codes in (("actual", actual), ("guess", guess))
-        }
+        return {f"actual{name}": named("class", actual, count), f"guess{name}": named("class", guess, count)}
 
     return make
 
@@ -136,10 +166,9 @@ def assorted(random: np.random.Generator, rows: int, label: np.ndarray) -> dict:
         **classes(2000, "2000")(random, rows, label),
         "merchant": text(random, rows, "merchant", 100_000),
         "region": text(random, rows, "region", 39),
-        "weight": random.integers(1, 9, rows) / 4,
-        "amount": random.lognormal(4, 1.2, rows).round(2),
+        "weight": random.geometric(0.05, rows) / 8,
+        "amount": random.gamma(0.8, 200, rows).round(2),
         "id": np.arange(rows) + int(random.integers(1 << 40)),
-        "challenger": random.random(rows) * 0.4 + label * 0.3,
     }
 
 
@@ -149,7 +178,7 @@ def wide(random: np.random.Generator, rows: int, _: np.ndarray) -> dict:
 
 def one_file(source: str, times: int) -> str:
     def build(folder: Path) -> None:
-        table = pq.read_table(source, columns=[*COLUMNS, "label", "prediction"], read_dictionary=list(COLUMNS))
+        table = pq.read_table(source, columns=[*COLUMNS, "label", "prediction"], read_dictionary=COLUMNS)
         with pq.ParquetWriter(folder / "all.parquet", table.schema, store_schema=False) as writer:
             for _ in range(times):
                 writer.write_table(table)

@@ -12,14 +12,14 @@ from tests.integration.stores import connectors
 
 
 def formats() -> None:
-    path = data.standard(200_000_000)
+    path = data.workload(200_000_000)
     with tempfile.TemporaryDirectory(dir=data.ROOT) as folder:
         spark = session.start(connectors.settings(folder))
-        rows, iceberg = spark.read.parquet(path).drop("score"), f"{connectors.ICEBERG}.bench.predictions"
+        rows, iceberg = spark.read.parquet(path).drop("score", "day"), f"{connectors.ICEBERG}.bench.predictions"
         rows.write.format("delta").save(f"{folder}/delta")
         rows.writeTo(iceberg).create()
         shutil.copytree(f"{folder}/delta", f"{folder}/parquet", ignore=shutil.ignore_patterns("_delta_log"))
-        ours(data.standard(5_000_000), spark=spark, **COUNTS)
+        ours(data.workload(5_000_000, "standard"), spark=spark, **COUNTS)
         plain, expected = timed(partial(ours, f"{folder}/parquet", spark=spark, **COUNTS)), totals()
         for name, source in {"Delta": f"{folder}/delta", "Iceberg": f"table:{iceberg}"}.items():
             seconds = timed(partial(ours, source, spark=spark, **COUNTS))

@@ -11,7 +11,7 @@ from sparkcm.runtime import session
 
 def growth() -> None:
     spark = session.start({"spark.driver.memory": "2g"})
-    ours(data.standard(5_000_000), spark=spark, **COUNTS)
+    ours(data.workload(5_000_000, "standard"), spark=spark, **COUNTS)
 
     def merchants(count: int) -> tuple[str, dict]:
         path = data.dataset(f"merchants{count}", 10_000_000, lambda r, n, _: {"merchant": data.text(r, n, "m", count)})
@@ -25,7 +25,7 @@ def growth() -> None:
         return data.daily(np.datetime64("2026-01-01") + np.arange(count), 100_000, f"days{count}"), {"time": "day"}
 
     for name, make, usual in (
-        ("rows", lambda count: (data.standard(count), {}), 200_000_000),
+        ("rows", lambda count: (data.workload(count), {}), 200_000_000),
         ("segments", merchants, 100_000),
         ("classes", classes, 2_000),
         ("periods", days, 30),

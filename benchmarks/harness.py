@@ -1,5 +1,6 @@
 """Timing, memory and reporting."""
 
+import itertools
 import shutil
 import threading
 import time
@@ -16,8 +17,7 @@ import sparkcm
 from benchmarks import data
 from sparkcm.runtime import session
 
-SEGMENTS = ["country", "channel", "device", "product"]
-SEGMENTS += [f"{a},{b}" for i, a in enumerate(SEGMENTS) for b in SEGMENTS[i + 1 :]]
+SEGMENTS = [*data.COLUMNS, *map(",".join, itertools.combinations(data.COLUMNS, 2))]
 COUNTS = {"label": "label", "prediction": "prediction", "segments": SEGMENTS}
 SCORES = {"label": "label", "score": "score", "segments": SEGMENTS}
 OURS, THEIRS = str(data.ROOT / "out" / "sparkcm"), str(data.ROOT / "out" / "peer")
@@ -28,7 +28,7 @@ def spark() -> SparkSession:
     """One session for sparkcm and its Spark peers, with sparkcm's code paths already run once."""
     started = session.start()
     for keys in (SCORES, COUNTS, COUNTS):
-        ours(data.standard(5_000_000), spark=started, **keys)
+        ours(data.workload(5_000_000, "standard"), spark=started, **keys)
     return started
 
 

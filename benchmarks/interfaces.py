@@ -28,10 +28,10 @@ FEATURES = {
         "curves": False,
         "compare": {"baseline": "old"},
         "fairness": [{"segment_by": "channel"}],
-        "findings": {"columns": list(data.COLUMNS)},
+        "findings": {"columns": data.COLUMNS},
         "checks": CHECKS,
     },
-    "backfill": COUNTS | {"time": "day", "checks": CHECKS},  # last, since the other commands read its tables
+    "backfill": COUNTS | {"time": "day", "checks": CHECKS},  # last, since the rollup reads its tables
 }
 COMPARED = "model <> 'new' AND grain <> 'month'"
 
@@ -56,13 +56,13 @@ def cold() -> None:
         "spark-submit": (lambda command: (*submit, "--py-files", "dist/sparkcm.zip", f"jobs/{command}.py"), submit),
     }
     job, stored = data.ROOT / "job.toml", ("--output", OURS, "--name", "job")
-    commands = {
-        "check": (str(job),),
-        "report": (*stored, "--html", str(data.ROOT / "report.html")),
-        "rollup": (*stored, "--grain", "month"),
+    page = ("report", *stored, "--html", str(data.ROOT / "report.html"))
+    readers = {  # of a feature's tables
+        "curves": {"report of curves": page},
+        "backfill": {"check": ("check", str(job)), "report": page, "rollup": ("rollup", *stored, "--grain", "month")},
     }
     for (size, rows), (interface, (launch, plain)) in itertools.product(SIZES.items(), launchers.items()):
-        path = data.second(rows)
+        path = data.workload(rows)
         theirs = timed(partial(run, *plain, "benchmarks/bare_job.py", THEIRS, Query().sql(f"parquet.`{path}`")), 5)
         seconds = {}
         for feature, keys in FEATURES.items():
@@ -70,8 +70,8 @@ def cold() -> None:
             shutil.rmtree(OURS, ignore_errors=True)
             seconds[feature] = timed(partial(run, *launch("evaluate"), str(job)), 5)
             Query().agree(only=COMPARED)
-        for command, arguments in commands.items():
-            seconds[command] = timed(partial(run, *launch(command), *arguments), 5)
+            for work, (command, *arguments) in readers.get(feature, {}).items():
+                seconds[work] = timed(partial(run, *launch(command), *arguments), 5)
         Query().agree(only="grain = 'month'")
         for work, ours_took in seconds.items():
             report(f"{work}, {size} rows, {interface}, cold", ours_took, "tuned Spark SQL", theirs)
@@ -79,7 +79,7 @@ def cold() -> None:
 
 def _warm(spark: SparkSession, interfaces: tuple[str, ...]) -> None:
     for size, rows in SIZES.items():
-        path = data.second(rows)
+        path = data.workload(rows)
         theirs = timed(partial(Query().on_spark, spark, path), patience=8)
         for interface in interfaces:
             source = spark.read.parquet(path) if interface == "DataFrame" else path
@@ -101,5 +101,5 @@ def connect() -> None:
     remote = session.start(
         {"spark.remote": "local[*]", "spark.driver.memory": "4g", "spark.sql.shuffle.partitions": "8"}
     )
-    ours(data.standard(5_000_000), spark=remote, **SCORES)
+    ours(data.workload(5_000_000, "standard"), spark=remote, **SCORES)
     _warm(remote, ("path over Connect",))

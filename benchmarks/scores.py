@@ -36,28 +36,28 @@ def curves() -> None:
             rapidstats.metrics.roc_auc(part["label"], part["score"]) for group in ([frame], parts) for part in group
         ]
 
-    for workload, make in data.WORKLOADS.items():
-        path = make(50_000_000)
+    for workload in data.WORKLOADS:
+        path = data.workload(50_000_000, workload)
         seconds, theirs = timed(partial(ours, path, **SCORES), patience=30), timed(partial(peer, path), patience=30)
         agree(found)
         report(f"curves, 50M rows, {workload}", seconds, "rapidstats, AUC only", theirs)
 
 
 def curves_growth() -> None:
-    small = timed(partial(ours, data.standard(50_000_000), **SCORES))
+    small = timed(partial(ours, data.workload(50_000_000), **SCORES))
     with peak_memory() as peak:
-        large = timed(partial(ours, data.standard(500_000_000), **SCORES))
+        large = timed(partial(ours, data.workload(500_000_000), **SCORES))
     report("curves, 50M rows", small, "sparkcm on 500M rows", large, peak)
 
 
 def curves_on_spark() -> None:
-    path, found = data.standard(50_000_000), []
+    path, found = data.workload(50_000_000), []
     seconds = timed(lambda: ours(spark().read.parquet(path), **SCORES))
     theirs = timed(lambda: found.append([row[0] for row in spark().sql(WINDOW.format(path)).collect()]))
     agree(found[-1], "segment_by = 'country'")
     report("curves from a DataFrame, 50M rows", seconds, "Spark SQL window, one grouping", theirs)
 
-    path = data.standard(10_000_000)
+    path = data.workload(10_000_000)
     seconds = timed(partial(ours, path, **SCORES | {"segments": []}))
     theirs = timed(
         lambda: found.append(

@@ -57,10 +57,10 @@ def shapes() -> dict[str, tuple[Callable[[], str], dict, Query]]:
             Query([banded], derived={"band": BANDS}),
         ),
         "5,000 small files": (tenfold("small", file_rows=40_000), {}, Query()),
-        "one huge file": (lambda: data.one_file(data.standard(50_000_000), 4), {}, Query()),
+        "one huge file": (lambda: data.one_file(data.workload(50_000_000), 4), {}, Query()),
         "text without dictionaries": (tenfold("plain", use_dictionary=False), {}, Query()),
         "90% of rows in one segment": (tenfold("lopsided", lopsided=True), {}, Query()),
-        "DataFrame input": (partial(data.standard, 200_000_000), {}, Query()),
+        "DataFrame input": (partial(data.workload, 200_000_000), {}, Query()),
         "a label join": (
             assorted,
             {"label": "fraud", "labels": {"input": chargebacks(), "on": "id", "missing": "negative"}},
