@@ -74,21 +74,23 @@ class FolderStore(Store):
         return self._do(lambda folders: folders.records(only, prefix))
 
     def read(self, table: str, only: Collection[str]) -> DataFrame:
-        paths = self._do(lambda folders: [folders.folder(table, each) for each in folders.slots_in(table) & set(only)])
+        return self._rows(table, self._do(lambda folders: folders.existing(table, only)))
+
+    def source(self, table: str, only: Collection[str]) -> Source:
+        listed = self._do(
+            lambda folders: {at: staging.parquet_files(folders.files, at) for at in folders.existing(table, only)}
+        )
+        rows = Source.of(self._rows(table, listed), table, "")
+        files = [File(f"{at}/{name}", {}) for at, names in listed.items() for name in names]
+        return snapshot.with_arrow(rows, partial(snapshot.with_files, rows, files, StructType()))
+
+    def _rows(self, table: str, paths: Collection[str]) -> DataFrame:
         if not paths:
             return self.spark.createDataFrame([], spark_schema(table))
         reader = self.spark.read.schema(spark_schema(table)).options(
             ignoreCorruptFiles="false", ignoreMissingFiles="false"
         )
-        return reader.parquet(*map(pattern, sorted(paths)))
-
-    def source(self, table: str, only: Collection[str]) -> Source:
-        def files(folders: Folders) -> list[File]:
-            places = (folders.folder(table, each) for each in sorted(folders.slots_in(table) & set(only)))
-            return [File(f"{at}/{name}", {}) for at in places for name in staging.parquet_files(folders.files, at)]
-
-        rows = Source.of(self.read(table, only), table, "")
-        return snapshot.with_arrow(rows, partial(snapshot.with_files, rows, self._do(files), StructType()))
+        return reader.parquet(*map(pattern, paths))
 
     def commit(
         self,

@@ -28,6 +28,10 @@ class Folders:
         names = self.files.names(self.places[table]) if table in self.places else ()
         return {name.removeprefix(f"{SLOT}=") for name in names if name.startswith(f"{SLOT}=")}
 
+    def existing(self, table: str, only: Collection[str]) -> list[str]:
+        """The folders of those slots that the table has."""
+        return [self.folder(table, each) for each in sorted(self.slots_in(table) & set(only))]
+
     def records(self, only: Collection[str] | None, prefix: str = "") -> list[Record]:
         found: list[Record] = []
         for each in sorted(self.slots_in(RUNS.name) & set(only) if only is not None else self.slots_in(RUNS.name)):
