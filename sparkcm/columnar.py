@@ -122,6 +122,13 @@ def concat(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
+def emptied(held: list[pa.Table]) -> pa.Table:
+    """The tables as one. The list lets go of them, so that they are not held twice."""
+    joined = concat(held)
+    held.clear()
+    return joined
+
+
 def batched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     """The tables, with short ones joined until they have at least this many rows."""
     held: list[pa.Table] = []
@@ -129,8 +136,8 @@ def batched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     for table in tables:
         held.append(table)
         if (count := count + table.num_rows) >= rows:
-            joined, held, count = concat(held), [], 0
-            yield joined
+            count = 0
+            yield emptied(held)
     if held:
         yield concat(held)
 
@@ -230,7 +237,7 @@ def match(left: pa.Table, right: pa.Table, keys: Sequence[str]) -> np.ndarray:
     return found[ids[: left.num_rows]]
 
 
-def add_up(ids: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+def add_up(ids: np.ndarray, values: np.ndarray | int, size: int) -> np.ndarray:
     """Sums by group. Complex values are allowed, for derivatives."""
     sums = np.zeros(size, complex if np.iscomplexobj(values) else float)
     np.add.at(sums, ids, np.asarray(values, sums.dtype))  # quicker than bincount, once the types are equal
@@ -279,7 +286,7 @@ def group_sum(table: pa.Table, keys: Sequence[str], known: Mapping[str, Codes] |
         grouped = _split_code(cell.astype(np.uint32 if size < 1 << 32 else np.int64), columns, parts)
     else:
         ids, first = densify(code, size)
-        summed = {"n": np.bincount(ids, sums.pop("n", None))} | {k: np.bincount(ids, v) for k, v in sums.items()}
+        summed = {name: add_up(ids, values, len(first)) for name, values in ({"n": 1} | sums).items()}
         grouped = [column.take(first) for column in columns]
     summed["n"] = summed["n"].astype(np.int64, copy=False)
     return pa.table(dict(zip(keys, grouped, strict=True)) | summed)
@@ -288,8 +295,10 @@ def group_sum(table: pa.Table, keys: Sequence[str], known: Mapping[str, Codes] |
 def _split_code(cell: np.ndarray, columns: list[pa.Array], parts: list[Codes]) -> list[pa.Array]:
     decoded = []
     for column, (_, radix) in zip(columns[::-1], parts[::-1], strict=True):
-        rest = cell // radix
-        index, cell = cell - rest * radix, rest
+        index = np.zeros(len(cell), np.int32)  # which takes no memory while it is only read
+        if radix > 1:
+            rest = cell // radix
+            index, cell = cell - rest * radix, rest
         valid = index < len(column.dictionary) if radix > len(column.dictionary) else None
         decoded.append(coded(index if valid is None else index * valid, column.dictionary, valid))
     return decoded[::-1]

@@ -7,6 +7,7 @@ import pytest
 from sparkcm import columnar
 from sparkcm.errors import InputError
 from sparkcm.runtime.parcels import whole_groups
+from sparkcm.scan import subtotals
 from sparkcm.scan.buckets import bucket
 from sparkcm.scan.packing import pack
 from sparkcm.spec import limits
@@ -69,3 +70,20 @@ def test_groups_are_never_cut():
     tables = list(whole_groups(pa.table({"key": keys}).to_batches(4), ["key"], 7))
     assert len(tables) > 2 and [key for table in tables for key in table["key"].to_pylist()] == keys.tolist()
     assert sum(len(set(table["key"].to_pylist())) for table in tables) == 7
+
+
+@pytest.mark.parametrize("most_rows", [10, 150, np.inf])
+def test_subtotals_lose_nothing_and_stay_within_their_room(most_rows, monkeypatch):
+    monkeypatch.setattr(subtotals, "SPARE_ROWS", 30)
+    held = subtotals.Subtotals(lambda _, rows: columnar.group_sum(rows, ["key"]), most_rows)
+    random, given, found, passed_on = np.random.default_rng(0), np.zeros((3, 60)), np.zeros((3, 60)), []
+    for number in random.integers(3, size=200):
+        keys, n = random.choice(60, 20, replace=False), random.integers(1, 9, 20)
+        given[number, keys] += n
+        passed_on += held.add(number, columnar.encoded(pa.table({"key": keys, "n": n}), ["key"]))
+    left = list(held.drain())
+    for number, rows in passed_on + left:
+        found[number, rows["key"].to_pylist()] += rows["n"].to_numpy()  # a repeated key would be lost here
+    np.testing.assert_array_equal(found, given)
+    assert sum(rows.num_rows for _, rows in left) <= most_rows
+    assert bool(passed_on) == (most_rows < given.size)

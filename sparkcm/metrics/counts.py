@@ -99,11 +99,11 @@ class Matrix:
 
     @cached_property
     def _classes(self) -> tuple[Array, Array, Array]:
-        label = np.concatenate([self.actual, self.predicted])
-        group = np.tile(self.group.astype(np.int64), 2)
-        width = int(label.max(initial=0)) + 1
-        ids, first = densify(group * width + label, self.size * width)
-        return ids, group[first], label[first]
+        code = np.array([self.actual, self.predicted], np.int64)
+        width = int(code.max(initial=0)) + 1
+        code += self.group * np.int64(width)
+        ids, first = densify(code.ravel(), self.size * width)
+        return ids, *np.divmod(code.take(first), width)
 
     @property
     def row(self) -> Array:

@@ -207,8 +207,10 @@ class OrdinalKappa:
         return divide(divide(total * observed * reach, expected) - observed - total * cost, expected)
 
     def interval(self, matrix: Matrix, z: float) -> Interval:
-        variance = matrix.sum(self.gradient(matrix) ** 2 * matrix.weight_sq)
-        return normal(self.value(matrix), variance, z, approximation_holds(matrix))
+        value = self.value(matrix)
+        if not matrix.ordered:  # undefined, so not worth a slope for each cell
+            return value, value
+        return normal(value, matrix.sum(self.gradient(matrix) ** 2 * matrix.weight_sq), z, approximation_holds(matrix))
 
 
 class DeLong:

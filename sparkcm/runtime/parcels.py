@@ -159,18 +159,11 @@ def whole_groups(batches: Batches, keys: Sequence[str], rows: int) -> Iterator[p
                 )
             if count >= rows and (cut := _last_boundary(held, table, keys)) is not None:
                 held.append(table.slice(0, cut))
-                yield _emptied(held)
+                yield columnar.emptied(held)
                 table, count = table.slice(cut), table.num_rows - cut
             held.append(table)
     if held:
-        yield _emptied(held)
-
-
-def _emptied(held: list[pa.Table]) -> pa.Table:
-    """The tables as one. The list lets go of them, so that a large group is not held twice."""
-    joined = columnar.concat(held)
-    held.clear()
-    return joined
+        yield columnar.emptied(held)
 
 
 def _last_boundary(held: list[pa.Table], table: pa.Table, keys: Sequence[str]) -> int | None:

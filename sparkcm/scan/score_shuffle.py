@@ -13,6 +13,7 @@ from sparkcm.scan.lanes import Lane
 from sparkcm.scan.packing import ColumnSet, pack
 from sparkcm.scan.plan import SEGMENT_KEYS, Plan
 from sparkcm.scan.score_rows import CLASS, Scored
+from sparkcm.scan.subtotals import Subtotals
 from sparkcm.spec.job import Grouping
 
 ROWS, CONTEXT = "rows", "context"
@@ -57,7 +58,7 @@ class _Sender:
         self.plan, self.lane, self.number, self.keys = plan, lane, number, lane_keys(plan, lane)
         self.held: list[pa.Table] = []
         self.sets: list[ColumnSet[Grouping]] = []
-        self.counted: list[list[pa.Table]] = []
+        self.counted = Subtotals(lambda number, cells: columnar.group_sum(cells, self.sets[number].keys))
         self.is_cut = np.repeat(np.diff(lane.firsts) > 1, np.diff(lane.firsts))
 
     def add(self, rows: pa.Table) -> None:
@@ -77,16 +78,13 @@ class _Sender:
                 (g, ("range", "positive", *self.lane.common, *self.plan.groupings[g])) for g in self.lane.groupings
             ]
             self.sets = pack(demands, {key: size for key, (_, size) in parts.items()}, arrow_scan.CELL_BUDGET)
-            self.counted = [[] for _ in self.sets]
-        for column_set, tables in zip(self.sets, self.counted, strict=True):
-            tables.append(columnar.group_sum(rows, column_set.keys, parts))
-            if sum(table.num_rows for table in tables[1:]) > max(tables[0].num_rows, 250_000):
-                tables[:] = [columnar.group_sum(columnar.concat(tables), column_set.keys)]
+        for number, column_set in enumerate(self.sets):
+            self.counted.add(number, columnar.group_sum(rows, column_set.keys, parts))
 
     def send_rows(self) -> Iterator[Parcel]:
         if not self.held:
             return
-        rows, self.held = columnar.concat(self.held), []
+        rows = columnar.emptied(self.held)
         where, size = columnar.codes(rows["range"])
         rows = columnar.with_columns(rows.drop(["range"]), **{key: _narrow(rows[key]) for key in self.keys})
         for number, part in columnar.split(rows, where, size):
@@ -96,9 +94,8 @@ class _Sender:
     def send_context(self) -> Iterator[Parcel]:
         """For each range and curve: this task's rows above the range, inside it and in all."""
         tables = []
-        for column_set, counted in zip(self.sets, self.counted, strict=True):
-            finest = columnar.concat(counted)
-            for grouping in column_set.serves:
+        for number, finest in self.counted.drain():
+            for grouping in self.sets[number].serves:
                 cells = columnar.group_sum(
                     finest, ["range", "positive", *self.lane.common, *self.plan.groupings[grouping]]
                 )

@@ -12,13 +12,14 @@ from sparkcm.errors import InputError
 from sparkcm.scan import text
 from sparkcm.scan.packing import ColumnSet, pack
 from sparkcm.scan.plan import ACTUAL, MODEL, PERIOD, TALLY_KEYS, Plan
+from sparkcm.scan.subtotals import Subtotals
 from sparkcm.spec.job import Grouping, segment_by
 
 SCHEMA = pa.schema(
     [*((key, pa.string()) for key in TALLY_KEYS), ("n", pa.int64()), ("weight", "f8"), ("weight_sq", "f8")]
 )
 FAILED = "failed"  # the measure of a row that carries an error's message as its segment
-HELD_CELLS = 4_500_000  # bounds a worker's memory
+HELD_CELLS = 5_500_000  # bounds a worker's memory
 
 
 class Demand(NamedTuple):
@@ -78,34 +79,20 @@ def reported(cells: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 class Tally:
     def __init__(self, plan: Plan, sets: list[ColumnSet[Demand]]) -> None:
         self.plan, self.sets = plan, sets
-        self.held: list[list[pa.Table]] = [[] for _ in sets]
-        self.merge_at = 1 << 20
+        self.held = Subtotals(lambda number, cells: columnar.group_sum(cells, sets[number].keys), HELD_CELLS)
 
     def add(self, number: int, cells: pa.Table) -> Iterator[pa.RecordBatch]:
         """Add cells of one column set. Yields part of the tally if too much is held."""
-        self.held[number].append(cells)
-        if self._count() < self.merge_at and len(self.held[number]) < 256:
-            return
-        self._merge()
-        if self._count() > HELD_CELLS:
-            yield from self.finish()
-        self.merge_at = min(2 * self._count() + (1 << 20), HELD_CELLS + (1 << 20))
-
-    def _count(self) -> int:
-        return sum(table.num_rows for tables in self.held for table in tables)
-
-    def _merge(self) -> None:
-        for column_set, tables in zip(self.sets, self.held, strict=True):
-            if len(tables) > 1:
-                tables[:] = [columnar.concat(tables)]
-                tables[:] = [columnar.group_sum(tables[0], column_set.keys)]
+        return self._rolled(self.held.add(number, cells))
 
     def finish(self) -> Iterator[pa.RecordBatch]:
-        self._merge()
-        for column_set, tables in zip(self.sets, self.held, strict=True):
-            if tables and (cells := tables.pop()).num_rows:
-                cells = spelt(self.plan, cells, column_set.keys)
-                for demand in column_set.serves:
+        return self._rolled(self.held.drain())
+
+    def _rolled(self, piles: Iterable[tuple[int, pa.Table]]) -> Iterator[pa.RecordBatch]:
+        for number, cells in piles:
+            if cells.num_rows:
+                cells = spelt(self.plan, cells, self.sets[number].keys)
+                for demand in self.sets[number].serves:
                     yield from self._segments(cells, demand)
 
     def _segments(self, cells: pa.Table, demand: Demand) -> Iterator[pa.RecordBatch]:

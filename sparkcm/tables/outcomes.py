@@ -21,16 +21,19 @@ DECISIONS_AT_ONCE = 30_000  # each becomes a few hundred numbers
 def decide(tally: pa.Table, plan: Plan, run: Run) -> Iterator[pa.Table]:
     """Cells with CELL_KEYS and SUMS, in tables that each hold some whole segments."""
     ids, first = columnar.group_ids(tally, SEGMENT_KEYS)
-    step = max(1, DECISIONS_AT_ONCE // max(1, sum(len(measure.decisions) for measure in plan.measures)))
-    for _, segments in columnar.split(tally, ids // step, len(first) // step + 1):
-        pieces = [
-            _blank_filled(piece)
-            for number, cells in columnar.split_by(segments, "measure")
-            for piece in _of_measure(cells, plan.measures[int(number)], plan, run)
-            if piece.num_rows
-        ]
-        if pieces:
-            yield columnar.group_sum(columnar.concat(pieces), CELL_KEYS)
+    ids //= max(1, DECISIONS_AT_ONCE // max(1, sum(len(measure.decisions) for measure in plan.measures)))
+    decided = (_decided(segments, plan, run) for _, segments in columnar.split(tally, ids, len(first)))
+    return (cells for cells in decided if cells is not None)
+
+
+def _decided(segments: pa.Table, plan: Plan, run: Run) -> pa.Table | None:
+    pieces = [
+        _blank_filled(piece)
+        for number, cells in columnar.split_by(segments, "measure")
+        for piece in _of_measure(cells, plan.measures[int(number)], plan, run)
+        if piece.num_rows
+    ]
+    return columnar.group_sum(columnar.emptied(pieces), CELL_KEYS) if pieces else None
 
 
 def _blank_filled(piece: pa.Table) -> pa.Table:

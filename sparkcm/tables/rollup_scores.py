@@ -21,6 +21,7 @@ from sparkcm.runtime.parcels import Parcel
 from sparkcm.scan.lanes import spread
 from sparkcm.scan.plan import SEGMENT_KEYS
 from sparkcm.scan.score_shuffle import SERIES_KEYS
+from sparkcm.scan.subtotals import Subtotals
 from sparkcm.sources import tasks
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import segment_by
@@ -63,30 +64,24 @@ def _moved(tables: Iterable[pa.Table], targets: dict[tuple[str, str], list[str]]
                 yield columnar.with_columns(rows.drop(["run_id"]), period=period)
 
 
-def _merged(tables: list[pa.Table]) -> pa.Table:
-    return columnar.group_totals(columnar.concat(tables), BIN_KEYS, EXTREMES)
+def _merged(bins: pa.Table) -> pa.Table:
+    return columnar.group_totals(bins, BIN_KEYS, EXTREMES)
 
 
 def _added(tables: Iterable[pa.Table], shards: int) -> Iterator[Parcel]:
-    held: dict[int, list[pa.Table]] = defaultdict(list)
-    sizes = np.zeros(shards, int)
-    for table in columnar.batched(tables, BINS_AT_ONCE):
-        table = columnar.with_columns(table, **{f"{s}_n": table[f"{s}_n"].cast(pa.float64()) for s in SIDES})
-        for shard, rows in columnar.split(table, spread(table, SEGMENT_KEYS, shards), shards):
-            held[shard].append(rows)
-            sizes[shard] += rows.num_rows
-            if sizes[shard] > 1.5 * held[shard][0].num_rows:
-                held[shard] = [_merged(held[shard])]
-                sizes[shard] = held[shard][0].num_rows
-        while sizes.sum() > HELD_BINS:
-            sizes[largest := int(sizes.argmax())] = 0
-            yield Parcel("bins", str(largest), _merged(held.pop(largest)))
-    for shard in list(held):
-        yield Parcel("bins", str(shard), _merged(held.pop(shard)))
+    def piles() -> Iterator[tuple[int, pa.Table]]:
+        held = Subtotals(lambda _, bins: _merged(bins), HELD_BINS)
+        for table in columnar.batched(tables, BINS_AT_ONCE):
+            table = columnar.with_columns(table, **{f"{s}_n": table[f"{s}_n"].cast(pa.float64()) for s in SIDES})
+            for shard, rows in columnar.split(table, spread(table, SEGMENT_KEYS, shards), shards):
+                yield from held.add(shard, rows)
+        yield from held.drain()
+
+    return (Parcel("bins", str(shard), bins) for shard, bins in piles())
 
 
 def _finish(run: Run, received: list[Parcel]) -> Iterator[Parcel]:
-    bins = _merged([parcel.table for parcel in received])
+    bins = _merged(columnar.concat(parcel.table for parcel in received))
     ids = columnar.group_ids(bins, SEGMENT_KEYS)[0]
     turn = np.cumsum(np.bincount(ids)) // BINS_AT_ONCE
     for _, some in columnar.split(bins, turn[ids], int(turn[-1]) + 1):
