@@ -46,7 +46,7 @@ def predictions(number: int, rows: int, extra: Extra | None = None, lopsided: bo
     columns = {
         "country": named("country", country * ~usual, 80),
         "channel": named("channel", channel * ~usual, 5),
-        "device": named("device", device * ~usual, 12, random.random(rows) < 0.07),
+        "device": named("device", device * ~usual, 12, (random.random(rows) < 0.07) & ~usual),
         "product": named("product", product * ~usual, 7),
         "label": label.astype(np.int8),
         "prediction": (score >= 0.3).astype(np.int8),
