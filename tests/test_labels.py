@@ -1,6 +1,7 @@
 """Labels that arrive later, in another table."""
 
 import datetime as dt
+import re
 
 import pytest
 
@@ -32,12 +33,33 @@ def test_missing_labels_can_be_unlabelled_and_the_latest_wins(evaluate, parquet,
     assert [one(result)[name] for name in ("tp", "fp", "fn", "tn", "n_unlabelled")] == [1, 1, 1, 0, 3]
 
 
+@pytest.mark.portable
+def test_times_as_text_are_put_in_order_of_time(evaluate, parquet):
+    earlier_and_later = [
+        ("2027-01-09", "2027-01-10"),
+        ("2027/1/9", "2027/1/10 0:05"),
+        ("2027-01-10T09:00:00", "2027-01-10 10:00"),
+        ("2027-01-10T09:00:00+09:00", "2027-01-10T01:00:00Z"),
+        ("2027-01-10 09:00:00", "2027-01-10 00:30:00 UTC"),
+        ("999", "1000"),
+        ("", "2027-01-10"),
+    ]
+    history = [(i, y, pair[y]) for i, pair in enumerate(earlier_and_later) for y in (0, 1)]
+    history += [(7, 1, "9/1/2027"), (7, 1, "10/1/2027")]  # equal labels need no order
+    table = parquet(dict(zip(("id", "y", "at"), map(list, zip(*history, strict=True)), strict=True)))
+    labels = {"input": table, "on": "id", "missing": "unlabelled", "latest_by": "at"}
+    predictions = parquet({"id": list(range(8)), "p": [1] * 8})
+    assert one(evaluate(predictions, label="y", prediction="p", timezone="Asia/Seoul", labels=labels))["tp"] == 8
+
+
 @pytest.mark.parametrize(
     ("table", "keys", "message"),
     [
         ({"id": [1], "y": [1]}, {"missing": None}, "Say what a missing label means"),
         ({"id": [1, 1], "y": [1, 0]}, {}, "several rows for the key 1. Remove the duplicates"),
         ({"id": [1, 1], "y": [1, 0], "at": [5, 5]}, {"latest_by": "at"}, "different labels at the same latest time"),
+        ({"id": [1, 1], "y": [1, 0], "at": ["9 Jan 2027", "10 Jan 2027"]}, {"latest_by": "at"}, "'at' does not sort"),
+        ({"id": [1, 1], "y": [1, None], "at": ["9/1/2027", "10/1/2027"]}, {"latest_by": "at"}, "'at' does not sort"),
         ({"id": ["001"], "y": [1]}, {}, "'id' is bigint in the predictions and string in the labels"),
         ({"id": [1], "why": [1]}, {}, "Unknown column 'y'. Did you mean 'why'"),
     ],
@@ -66,3 +88,45 @@ def test_a_csv_label_table_is_read_as_carefully_as_predictions(evaluate, parquet
         evaluate(parquet(PREDICTIONS), labels=labels, **job)
     result = evaluate(parquet(PREDICTIONS), labels=labels | {"options": {"nullValue": "NA"}}, **job)
     assert [one(result)[name] for name in ("tp", "fp", "fn", "n_unlabelled")] == [1, 0, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ([10001, 10002], "10001.0"),
+        (["10001", "10002"], "10001.0"),
+        (["10001", "A2"], "10001"),
+        (["1.10", "1.1"], "1.10"),
+        (["1e10001", "A2"], "1e10001"),
+    ],
+)
+def test_a_csv_key_matches_whatever_type_was_guessed_for_it(evaluate, parquet, tmp_path, ours, theirs):
+    (file := tmp_path / "chargebacks.csv").write_text(f"id,note\n{theirs},x\n")
+    labels = {"input": file, "on": "id", "missing": "negative"}
+    result = evaluate(parquet({"id": ours, "s": [0.9, 0.8]}), score="s", curves=False, labels=labels)
+    assert [one(result)[name] for name in ("tp", "fp")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        pytest.param([10001], "10,001", marks=pytest.mark.portable),
+        ([10001], "1.0001E+04"),
+        ([10001], "10001.00"),
+        (["10001"], "10 001"),
+        (["123456789012"], "1.23457E+11"),
+        (["1234567890123456789"], "1234567890123456768.0"),
+    ],
+)
+def test_a_csv_key_saved_as_a_formatted_number_is_refused(evaluate, parquet, tmp_path, ours, theirs):
+    (file := tmp_path / "chargebacks.csv").write_text(f'id,note\n"{theirs}",x\n')
+    labels = {"input": file, "on": "id", "missing": "negative"}
+    with pytest.raises(InputError, match=re.escape(f"'id' holds '{theirs}' in the labels")):
+        evaluate(parquet({"id": ours, "s": [0.9]}), score="s", labels=labels)
+
+
+def test_such_a_key_is_refused_in_the_predictions_too(evaluate, parquet, tmp_path):
+    (file := tmp_path / "scores.csv").write_text("id,s\n7,0.2\n1.23457E+11,0.9\n")
+    labels = {"input": parquet({"id": [123456789012]}), "on": "id", "missing": "negative"}
+    with pytest.raises(InputError, match=r"holds '1.23457E\+11' in the predictions"):
+        evaluate(file, score="s", labels=labels)

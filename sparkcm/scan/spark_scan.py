@@ -15,8 +15,7 @@ from sparkcm.scan.buckets import bucket_sql
 from sparkcm.scan.packing import ColumnSet
 from sparkcm.scan.plan import ACTUAL, MODEL, PERIOD, Plan
 from sparkcm.scan.planner import BASELINE
-from sparkcm.scan.values import refusal_sql
-from sparkcm.sources.columns import Value, literal
+from sparkcm.sources.columns import Value, literal, refusal_sql
 from sparkcm.sources.labels import LABEL
 from sparkcm.sources.source import Source
 

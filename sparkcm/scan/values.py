@@ -5,17 +5,11 @@ from dataclasses import replace
 from pyspark.sql.types import DoubleType, NumericType, StringType
 
 from sparkcm.errors import InputError
-from sparkcm.runtime.failures import INPUT_ERROR
 from sparkcm.sources import written
-from sparkcm.sources.columns import Value, literal
+from sparkcm.sources.columns import Value, refusal_sql
 
 NESTED = ("array", "map", "struct", "variant")
 MISSING_TEXT = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-
-
-def refusal_sql(before: str, value: str, after: str) -> str:
-    """SQL that stops the scan with a message around a row's value."""
-    return f"raise_error(concat({literal(INPUT_ERROR + before)}, CAST({value} AS STRING), {literal(after)}))"
 
 
 def scalar(value: Value, use: str) -> Value:
@@ -31,7 +25,8 @@ def number(value: Value, use: str) -> Value:
     if value.kind != "string":
         raise InputError(f"The {use} {value.name!r} has the type {value.kind}. It must be a number.")
     missing = f"{value.sql} IS NULL OR lower(trim({value.sql})) IN {MISSING_TEXT}"
-    refusal = refusal_sql(f"The {use} {value.name!r} holds '", value.sql, "', which is not a number like 0.75.")
+    after = "', which is not a number like 0.75. Correct it, or convert the column with SQL in [derive]."
+    refusal = refusal_sql(f"The {use} {value.name!r} holds '", value.sql, after)
     return value.through(f"IF({missing}, NULL, coalesce(try_cast({value.sql} AS DOUBLE), {refusal}))", DoubleType())
 
 

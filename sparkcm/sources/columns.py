@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructField, StructType
 
 from sparkcm.errors import InputError, unknown
-from sparkcm.runtime.failures import cause
+from sparkcm.runtime.failures import INPUT_ERROR, cause
 from sparkcm.sources import expressions, written
 from sparkcm.sources.expressions import Expression
 from sparkcm.sources.source import Path, Source, quoted
@@ -44,6 +44,11 @@ class Value:
 def literal(text: str) -> str:
     """Text as SQL. Hexadecimal, so that neither quotes nor `${...}` nor the parser's settings can change it."""
     return f"CAST(X'{text.encode().hex()}' AS STRING)"
+
+
+def refusal_sql(before: str, value: str, after: str) -> str:
+    """SQL that stops the scan with a message around a row's value."""
+    return f"raise_error(concat({literal(INPUT_ERROR + before)}, CAST({value} AS STRING), {literal(after)}))"
 
 
 def find(schema: StructType, name: str) -> tuple[Path, StructField] | None:

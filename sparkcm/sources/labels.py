@@ -10,7 +10,8 @@ from pyspark.sql.types import BooleanType, StructField, StructType
 from sparkcm.errors import InputError
 from sparkcm.runtime.failures import INPUT_ERROR
 from sparkcm.sources import written
-from sparkcm.sources.columns import Columns, Value, find
+from sparkcm.sources.columns import Columns, Value, find, literal
+from sparkcm.sources.join_keys import comparable
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import Job
 
@@ -21,13 +22,7 @@ BROADCAST_ROWS = 2_000_000
 def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
     """The predictions, each with its label in the column `LABEL`, or NULL where the label table has none."""
     theirs = Columns(labels, replace(job, derive={}))
-    keys = [written.as_keys(Columns(predictions, job).value(name), theirs.column(name)) for name in job.labels.on]
-    for ours, other in keys:
-        if ours.kind != other.kind and not ("int" in ours.kind and "int" in other.kind):
-            raise InputError(
-                f"The key {ours.name!r} is {ours.kind} in the predictions and {other.kind} in the labels, so "
-                f"equal keys might not match. Cast it in [derive], under the same name."
-            )
+    keys = [comparable(Columns(predictions, job).value(name), theirs.column(name)) for name in job.labels.on]
     if not job.label and job.labels.missing != "negative":
         raise InputError("Name the label table's column of true labels with --label.")
     # A table of positives alone, such as chargebacks, needs no label column.
@@ -40,7 +35,7 @@ def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
     rows = labels.frame({root for value in read for root in value.roots or ()}).select(
         *(F.expr(other.sql).alias(name) for (_, other), name in zip(keys, names, strict=True)),
         F.expr(label.sql).alias(LABEL),
-        F.expr(latest.sql if latest else "0").alias("at"),
+        *(_order(latest, job.timezone) if latest else ()),
     )
     unique = _one_per_key(rows.dropna(subset=names), names, job)
     # Spark cannot size the table once it is grouped, and would shuffle all the predictions to be safe.
@@ -63,6 +58,20 @@ def join_labels(predictions: Source, labels: Source, job: Job) -> Source:
     )
 
 
+def _order(latest: Value, timezone: str) -> tuple[Column, Column]:
+    """`at`, which puts rows in order; and `unread`, any text that does not. As text, 9 Jan would follow 10 Jan."""
+    if latest.kind != "string":
+        return F.expr(latest.sql).alias("at"), F.lit(None).cast("string").alias("unread")
+    text = f"nullif(trim({latest.sql}), '')"
+    dashed = f"regexp_replace({text}, '^([0-9]{{4}})/([0-9]+)/', '$1-$2-')"
+    on_the_clock = f"concat(CAST(try_cast({dashed} AS TIMESTAMP_NTZ) AS STRING), ' ', {literal(timezone)})"
+    zoned = f"IF({text} RLIKE ':[0-9.]+ ?[-+A-Za-z]', {dashed}, {on_the_clock})"
+    # Spark would put a bare time of day on today's date.
+    moment = f"IF({dashed} RLIKE '^[0-9]{{4}}-', unix_micros(try_cast({zoned} AS TIMESTAMP)), NULL)"
+    at = F.expr(f"coalesce(try_cast({text} AS DECIMAL(38, 9)), {moment})")
+    return at.alias("at"), F.when(at.isNull(), F.expr(text)).alias("unread")
+
+
 def _one_per_key(rows: DataFrame, keys: list[str], job: Job) -> DataFrame:
     def refuse(problem: str, remedy: str) -> Column:
         key = F.concat_ws(", ", *(F.col(name).cast("string") for name in keys))
@@ -74,10 +83,15 @@ def _one_per_key(rows: DataFrame, keys: list[str], job: Job) -> DataFrame:
         found = rows.groupBy(*keys).agg(F.count("*").alias("rows"), F.max(LABEL).alias(LABEL))
         error = refuse("several rows", ". Remove the duplicates, or set latest_by in [labels] to a time column.")
         return found.select(*keys, F.when(F.col("rows") > 1, error).otherwise(F.col(LABEL)).alias(LABEL))
-    # Two labels at the same latest time leave no rule to choose by.
-    per_time = rows.groupBy(*keys, "at").agg(F.min(LABEL).alias("low"), F.max(LABEL).alias("high"))
-    found = per_time.groupBy(*keys).agg(F.max(F.struct("at", "low", "high")).alias("last"))
-    error = refuse("different labels at the same latest time", ". Correct them, or set latest_by to a finer column.")
-    return found.select(
-        *keys, F.when(F.col("last.low") != F.col("last.high"), error).otherwise(F.col("last.low")).alias(LABEL)
+    per_time = rows.groupBy(*keys, "at", "unread").agg(F.min(LABEL).alias("low"), F.max(LABEL).alias("high"))
+    found = per_time.groupBy(*keys).agg(
+        F.max(F.struct("at", "low", "high")).alias("last"),
+        # In arrays, so that a NULL label differs from the others.
+        (F.max("unread").isNotNull() & (F.min(F.array("low")) != F.max(F.array("high")))).alias("unordered"),
     )
+    unordered = refuse(
+        "different labels", f", and {job.labels.latest_by!r} does not sort. Write times as 2027-01-31 09:30."
+    )
+    tied = refuse("different labels at the same latest time", ". Correct them, or set latest_by to a finer column.")
+    label = F.when(F.col("unordered"), unordered).when(F.col("last.low") != F.col("last.high"), tied)
+    return found.select(*keys, label.otherwise(F.col("last.low")).alias(LABEL))

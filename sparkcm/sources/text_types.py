@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from enum import IntFlag
 from typing import NamedTuple
 
-from sparkcm.runtime.failures import INPUT_ERROR
 from sparkcm.sources import written
-from sparkcm.sources.columns import literal
+from sparkcm.sources.columns import literal, refusal_sql
 
 MISSING = ("", "NULL", "null", "\\N", "#N/A", "NaN", "<NA>")
 
@@ -72,9 +71,8 @@ def typed(column: str, name: str, fits: Fits, seen: set[str], decimal: str | Non
     text = f"regexp_replace({present}, '[.,]0$', '')"
     mark = _mark(fits, seen, decimal)
     if not mark:  # refused only if the job uses the column as a number
-        before = f"{INPUT_ERROR}The column {name!r} holds "
         after = ', which may be a fraction or thousands. Give the decimal mark, as in options = { decimal = "," }.'
-        refusal = f"raise_error(concat({literal(before)}, {column}, {literal(after)}))"
+        refusal = refusal_sql(f"The column {name!r} holds ", column, after)
         return Typed(f"IF({column} RLIKE '[.,]', {refusal}, try_cast({present} AS DOUBLE))", text)
     if mark == "." and Fits.PLAIN in fits:
         return Typed(f"try_cast({present} AS DOUBLE)", text)

@@ -26,21 +26,6 @@ def as_name(value: "Value") -> "Value":
     return value
 
 
-def as_keys(first: "Value", second: "Value") -> tuple["Value", "Value"]:
-    """Two join keys, both as text where a file's guessed type is all that parts them."""
-    pair = (first, second)
-    if first.kind == second.kind != "double" or not any(TEXT in each.metadata for each in pair):
-        return pair
-    integer = ["int" in each.kind for each in pair]
-    typed = [each.kind for each in pair if TEXT not in each.metadata]
-    # Against true integers, `007` may or may not mean 7.
-    unclear = typed not in ([], ["string"]) and (not any(integer) or any(WORDS in each.metadata for each in pair))
-    if all(integer) or unclear:
-        return pair
-    first, second = (v.through(v.metadata.get(TEXT, f"CAST({v.sql} AS STRING)"), StringType()) for v in pair)
-    return first, second
-
-
 def refuse_words_as_numbers(tree: Any, column: Callable[[str], "Value"]) -> None:
     """With ANSI off, Spark would compare 50.5 as 50, and drop the rows that it cannot cast without a word."""
     from sqlglot import exp
