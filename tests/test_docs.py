@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 import sparkcm
-from sparkcm.cli import commands
 from sparkcm.spec.job import Job, key_names
 from sparkcm.spec.load import from_plain, load_job
 from sparkcm.tables.schemas import TABLES
@@ -74,14 +73,19 @@ def test_toml_in_the_docs(text):
     assert from_plain({"label": "y"} | ({} if keys.keys() & {"models", "prediction"} else {"score": "s"}) | keys).label
 
 
-@pytest.mark.parametrize("script", blocks("sh"))
-def test_commands_in_the_docs_have_real_flags(script):
-    for words in (shlex.split(line, comments=True) for line in script.replace("\\\n", " ").splitlines()):
-        if words and words[0].endswith("sparkcm"):
-            known = {
-                flag for option in commands.commands[words[1]].params for flag in (*option.opts, *option.secondary_opts)
-            }
-            assert {word for word in words if word.startswith("--")} <= known
+def shell_commands():
+    lines = (line for block in blocks("sh") for line in block.values[0].replace("\\\n", " ").splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sparkcm ")]
+
+
+@pytest.mark.parametrize("words", shell_commands(), ids=" ".join)
+def test_commands_in_the_docs(demo, cli, tmp_path, words):
+    saved = shutil.copytree("demo/metrics", tmp_path / "metrics")
+    status, out, err = cli(*words)
+    shutil.rmtree("demo/metrics")
+    shutil.move(saved, "demo/metrics")  # as the other tests expect them
+    assert status in (0, 3), err  # on so few rows a check may be inconclusive
+    assert re.search("(Tables|Report) in demo/", out)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("conf/*.toml")), ids=lambda path: path.stem)
