@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakKeyDictionary
 
-from py4j.protocol import Py4JError
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from sparkcm.runtime.failures import SPARK_ERRORS
 from sparkcm.runtime.session import is_classic, scratch_folder
 
 _widths: WeakKeyDictionary[SparkSession, int] = WeakKeyDictionary()
@@ -42,7 +42,7 @@ class Cache:
 
     def release(self) -> None:
         while self._frames:
-            with suppress(PySparkException, Py4JError):  # the session may be gone, and the cache with it
+            with suppress(*SPARK_ERRORS):  # the session may be gone, and the cache with it
                 self._frames.pop().unpersist()
 
     def __enter__(self) -> Self:

@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 import pyspark
-from py4j.protocol import Py4JError
+from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark.errors import AnalysisException, PySparkException
 
 from sparkcm.errors import InputError, SparkcmError
 
 # Opens a message raised inside a task, by Python or by SQL's raise_error.
 INPUT_ERROR, RUN_ERROR = (f"{kind.__module__}.{kind.__name__}: " for kind in (InputError, SparkcmError))
+GONE = (Py4JNetworkError, ConnectionRefusedError)  # what a call to a dead JVM raises
+SPARK_ERRORS = (PySparkException, Py4JError, *GONE)
+MORE_MEMORY = "Raise spark.driver.memory, or on a cluster spark.executor.memory, and run again."
 BAD_VALUE = (
     "CAST_INVALID_INPUT|CAST_OVERFLOW|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|CANNOT_PARSE_TIMESTAMP|INVALID_ARRAY_INDEX"
 )
@@ -36,7 +39,7 @@ def explained() -> Iterator[None]:
         logger.addFilter(silence)
     try:
         yield
-    except (PySparkException, Py4JError) as error:
+    except SPARK_ERRORS as error:
         logging.getLogger("sparkcm").debug("Spark's own report", exc_info=True)
         raise explain(error) from None
     finally:
@@ -45,7 +48,14 @@ def explained() -> Iterator[None]:
 
 
 def explain(error: Exception) -> SparkcmError:
-    text = str(error)
+    try:
+        text = str(error)  # which asks the JVM
+    except GONE as gone:
+        error = gone
+    if isinstance(error, GONE) or isinstance(error.__cause__, GONE):
+        return SparkcmError(f"Spark's Java process has stopped, most likely for lack of memory. {MORE_MEMORY}")
+    if "java.lang.OutOfMemoryError" in text:
+        return SparkcmError(f"Spark ran out of memory. {MORE_MEMORY}")
     for opening, kind in ((INPUT_ERROR, InputError), (RUN_ERROR, SparkcmError)):
         if found := re.search(re.escape(opening) + r"(.*?)(?: SQLSTATE: \w+)?$", text, re.MULTILINE):
             return kind(found[1])

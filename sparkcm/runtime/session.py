@@ -25,7 +25,10 @@ def start(settings: Mapping[str, str] | None = None, quiet: bool = True) -> Spar
     if active := SparkSession.getActiveSession():
         return active
     settings = dict(settings or {})
-    own = not (is_submitted() or "SPARK_REMOTE" in os.environ or "spark.remote" in settings)
+    remote = "SPARK_REMOTE" in os.environ or "spark.remote" in settings
+    if not remote:  # else Java's serializer keeps the last 100 batches of a cached table: 500 MB for each task
+        settings.setdefault("spark.serializer.objectStreamReset", "1")
+    own = not (is_submitted() or remote)
     if starts_java := own or settings.get("spark.remote", os.environ.get("SPARK_REMOTE", "")).startswith("local"):
         _require_java()
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)

@@ -18,7 +18,8 @@ from sparkcm.tables.task import Task
 
 Record = dict[str, Any]  # a row of `runs`
 
-PARCEL_BYTES = 4 << 20  # Spark holds several copies of a parcel on its heap
+# Spark's cache fills a batch until it passes 4 MB, and holds many batches on its heap. Just under, each would get two.
+PARCEL_BYTES = 5 << 20
 
 
 @dataclass(frozen=True)

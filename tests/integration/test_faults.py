@@ -1,4 +1,4 @@
-"""A driver that is killed while it writes, and a session that refuses to cache."""
+"""A driver or a JVM that is killed, a small heap, and a session that refuses to cache."""
 
 import shutil
 import signal
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pytest
 from pyspark.errors import AnalysisException
 
@@ -65,6 +67,27 @@ def test_a_killed_driver_shows_and_a_rerun_mends_it(point, first, spark, evaluat
     mended = run_ids(output)
     assert mended.keys() == run_ids(first.output).keys()
     assert len(set.union(*mended.values())) == 1 and old not in mended["runs"]
+
+
+def test_a_dead_jvm_gives_a_short_error_and_changes_nothing(first, tmp_path):
+    output, log = shutil.copytree(first.output, tmp_path / "output"), tmp_path / "driver.log"
+    command = [sys.executable, "-m", "sparkcm", "evaluate", *FLAGS, "--input", first.predictions, "--output", output]
+    with machines.running(command, log, env=machines.environment(JAVA_TOOL_OPTIONS=LIGHT_JVM), cwd=tmp_path) as driver:
+        machines.wait_for(lambda: "Counting" in log.read_text(), driver, log)
+        next(child for child in psutil.Process(driver.pid).children() if child.name() == "java").kill()
+        assert driver.wait(PATIENCE) == 1
+    assert "sparkcm: Spark's Java process has stopped" in log.read_text() and "py4j" not in log.read_text()
+    assert stored_counts(output) == first.counts
+
+
+def test_tables_larger_than_the_heap(parquet, tmp_path):
+    ids = np.arange(600_000)
+    path = parquet({"merchant": ids // 2, "y": ids % 2, "p": ids % 3 % 2})
+    command = [sys.executable, "-m", "sparkcm", "evaluate", "--input", path, "--output", tmp_path / "out"]
+    command += ["--label", "y", "--prediction", "p", "--segment", "merchant", "--conf", "spark.driver.memory=600m"]
+    with machines.running(command, log := tmp_path / "driver.log", env=machines.environment(), cwd=tmp_path) as driver:
+        assert driver.wait(PATIENCE) == 0, log.read_text()
+    assert query(tmp_path / "out", "metrics", "count(*), sum(n)") == [(300_001, 1_200_000)]
 
 
 def test_a_session_that_refuses_to_cache_gives_the_same_tables(first, spark, evaluate, monkeypatch, tmp_path):
