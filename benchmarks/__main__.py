@@ -20,7 +20,7 @@ BENCHMARKS = {
     "growth": "growth",
     "formats": "formats",  # only by name: it needs another Spark
 }
-OWN_SESSION = ("cold", "connect", "growth", "formats")
+OWN_SESSION = ("curves_on_spark", "cold", "connect", "growth", "formats")
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(BENCHMARKS)[:-1]

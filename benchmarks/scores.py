@@ -10,6 +10,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator
 
 from benchmarks import data
 from benchmarks.harness import OURS, SCORES, SEGMENTS, ours, peak_memory, report, spark, timed
+from sparkcm.runtime import session
 
 WINDOW = """
     SELECT sum(positives * (below - negatives / 2)) / sum(positives) / sum(negatives) FROM (
@@ -44,13 +45,15 @@ def curves() -> None:
 
 
 def curves_growth() -> None:
-    small = timed(partial(ours, data.workload(50_000_000), **SCORES))
+    small = timed(partial(ours, data.workload(50_000_000), **SCORES), patience=30)
     with peak_memory() as peak:
         large = timed(partial(ours, data.workload(500_000_000), **SCORES))
     report("curves, 50M rows", small, "sparkcm on 500M rows", large, peak)
 
 
 def curves_on_spark() -> None:
+    session.start({"spark.serializer.objectStreamReset": "100"})  # Spark's default, since MLlib is slower with less
+    spark()
     path, found = data.workload(50_000_000), []
     seconds = timed(lambda: ours(spark().read.parquet(path), **SCORES))
     theirs = timed(lambda: found.append([row[0] for row in spark().sql(WINDOW.format(path)).collect()]))

@@ -26,8 +26,9 @@ def start(settings: Mapping[str, str] | None = None, quiet: bool = True) -> Spar
         return active
     settings = dict(settings or {})
     remote = "SPARK_REMOTE" in os.environ or "spark.remote" in settings
-    if not remote:  # else Java's serializer keeps the last 100 batches of a cached table: 500 MB for each task
-        settings.setdefault("spark.serializer.objectStreamReset", "1")
+    if not remote:
+        # Java's serializer keeps this many batches of a cached table, of 5 MB each. Fewer would slow work on RDDs.
+        settings.setdefault("spark.serializer.objectStreamReset", "10")
     own = not (is_submitted() or remote)
     if starts_java := own or settings.get("spark.remote", os.environ.get("SPARK_REMOTE", "")).startswith("local"):
         _require_java()
