@@ -8,9 +8,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, StructField, StructType
 
 from sparkcm.errors import InputError
-from sparkcm.runtime.failures import INPUT_ERROR
 from sparkcm.sources import written
-from sparkcm.sources.columns import Columns, Value, find, literal
+from sparkcm.sources.columns import Columns, Value, find, literal, refusal_sql
 from sparkcm.sources.join_keys import comparable
 from sparkcm.sources.source import Source
 from sparkcm.spec.job import Job
@@ -74,10 +73,8 @@ def _order(latest: Value, timezone: str) -> tuple[Column, Column]:
 
 def _one_per_key(rows: DataFrame, keys: list[str], job: Job) -> DataFrame:
     def refuse(problem: str, remedy: str) -> Column:
-        key = F.concat_ws(", ", *(F.col(name).cast("string") for name in keys))
-        return F.raise_error(
-            F.concat(F.lit(f"{INPUT_ERROR}The label table has {problem} for the key "), key, F.lit(remedy))
-        )
+        key = f"concat_ws(', ', {', '.join(f'CAST({name} AS STRING)' for name in keys)})"
+        return F.expr(refusal_sql(f"The label table has {problem} for the key ", key, remedy))
 
     if not job.labels.latest_by:
         found = rows.groupBy(*keys).agg(F.count("*").alias("rows"), F.max(LABEL).alias(LABEL))
